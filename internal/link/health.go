@@ -1,0 +1,143 @@
+package link
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"runtime"
+	"sync/atomic"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/corral/corral/internal/mono"
+	"github.com/corral/corral/internal/tasks"
+)
+
+const (
+	probeInterval = 50 * time.Millisecond
+	// maxAttempts bounds how often a failure is put down to something other than the node.
+	maxAttempts = 6
+)
+
+// health is a node's breaker. It opens when Redis makes no progress, and a probe closes it.
+type health struct {
+	down       atomic.Pointer[error]
+	lastAnswer atomic.Int64 // on the mono clock
+	fastest    atomic.Int64 // the quickest round trip seen
+	failures   atomic.Int32 // in a row
+	upsets     atomic.Uint64
+}
+
+// Down reports whether the node's breaker is open.
+func (n *Node) Down() bool { return n.down.Load() != nil }
+
+// Upsets counts the signs that the node has restarted or been replaced, and may have lost writes.
+func (n *Node) Upsets() uint64 { return n.upsets.Load() }
+
+// Upset records such a sign.
+func (n *Node) Upset() { n.upsets.Add(1) }
+
+func (n *Node) answered(start time.Duration) {
+	now := mono.Now()
+	n.lastAnswer.Store(int64(now))
+	if took, best := int64(now-start), n.fastest.Load(); took < best || best == 0 {
+		n.fastest.Store(took)
+	}
+	if n.failures.Load() != 0 {
+		n.failures.Store(0)
+	}
+}
+
+// refused takes note of an error reply.
+func (n *Node) refused(err error) {
+	if redis.IsReadOnlyError(err) || redis.IsLoadingError(err) ||
+		redis.IsClusterDownError(err) || redis.IsMasterDownError(err) {
+		n.Upset()
+	}
+}
+
+// failed handles a round trip that got no answer: it is tried again, or the breaker opens.
+func (n *Node) failed(ops []*Op, start time.Duration, cause error) {
+	err := fmt.Errorf("no answer from Redis at %s: %w", n.addr, cause)
+	timeout, now := n.link.timeout, mono.Now()
+	failures := n.failures.Add(1)
+
+	var excused bool
+	switch {
+	case !errors.Is(cause, os.ErrDeadlineExceeded) && !errors.Is(cause, context.DeadlineExceeded):
+		n.Upset()
+		excused = failures < maxAttempts // each pooled connection may be dead once
+	case now-time.Duration(n.lastAnswer.Load()) < timeout/2:
+		excused = true // other round trips get through: this one was too large, or unlucky
+		n.replySize.Store(min(4*n.replySize.Load()+firstGuess, tripBytes))
+	default:
+		excused = failures < maxAttempts && starved(now-start, timeout)
+	}
+	if !excused {
+		n.open(ops[0].Key, err)
+		finishAll(ops, err)
+		return
+	}
+	var again []*Op
+	for _, op := range ops {
+		if op.attempts++; op.once || op.attempts >= maxAttempts {
+			op.finish(err)
+		} else {
+			again = append(again, op)
+		}
+	}
+	n.requeue(again)
+}
+
+// starved reports whether this process, paused or short of CPU, may have caused a timeout itself.
+func starved(elapsed, timeout time.Duration) bool {
+	before := mono.Now()
+	runtime.Gosched()
+	return elapsed > timeout+timeout/4 || mono.Now()-before > timeout/20
+}
+
+func (n *Node) open(key string, err error) {
+	n.mu.Lock()
+	opened := n.down.CompareAndSwap(nil, &err)
+	queued := n.queue
+	n.queue = nil
+	n.mu.Unlock()
+	finishAll(queued, err)
+	if opened {
+		n.Upset()
+		n.link.tasks.Go(func() {
+			n.link.report(n.addr, err)
+			n.probe(key)
+		})
+	}
+}
+
+// probe closes the breaker as soon as Redis answers anything.
+func (n *Node) probe(key string) {
+	for {
+		if n.link.cluster != nil {
+			n.link.cluster.ReloadState(n.ctx) // in the background; a replica may have taken over
+		}
+		ctx, cancel := context.WithTimeout(n.ctx, n.link.timeout)
+		err := n.exchange(ctx, []redis.Cmder{command{redis.NewCmd(ctx, "pttl", key)}})
+		cancel()
+		switch {
+		case err == nil:
+			n.fastest.Store(0)
+			n.failures.Store(0)
+			n.down.Store(nil)
+			n.link.report(n.addr, nil)
+			return
+		case errors.Is(err, redis.ErrClosed) && n.raw != nil && n.link.cluster != nil:
+			n.link.nodes.Delete(n.raw) // it has left the cluster
+			n.retire()
+			n.link.report(n.addr, nil)
+			return
+		}
+		if !tasks.Sleep(n.ctx, probeInterval, nil) {
+			return
+		}
+	}
+}

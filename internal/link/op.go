@@ -1,0 +1,109 @@
+package link
+
+import (
+	"crypto/sha1"
+	_ "embed"
+	"encoding/hex"
+	"sync"
+	"sync/atomic"
+)
+
+// Op is one request about one key and, once it is done, its reply.
+type Op struct {
+	Key string
+	Err error
+	// Text is the reply if it is a string. A read of a key that holds no string gives "".
+	Text string
+	// Reply is the reply to a command or script, as go-redis decodes it; nil stands for null.
+	Reply any
+
+	script     *Script
+	args       []any
+	once       bool
+	sendSource bool // Redis did not know the script's digest
+	attempts   uint8
+	call       *call
+}
+
+// Read returns an op that fetches the string under key. Reads that leave together share one reply.
+func Read(key string) Op { return Op{Key: key} }
+
+// Command returns an op that sends args to the node that holds key.
+func Command(key string, args ...any) Op { return Op{Key: key, args: args} }
+
+// Once returns o as an op that is never sent again after it may have reached Redis.
+func (o Op) Once() Op {
+	o.once = true
+	return o
+}
+
+// Int returns the reply if it is an integer, and otherwise zero.
+func (o *Op) Int() int64 {
+	n, _ := o.Reply.(int64)
+	return n
+}
+
+func (o *Op) isRead() bool { return o.script == nil && o.args == nil }
+
+func (o *Op) payloadSize() (size int) {
+	for _, arg := range o.args {
+		if b, ok := arg.([]byte); ok {
+			size += len(b)
+		}
+	}
+	return size
+}
+
+// finish hands o back to its caller, who may reuse it at once.
+func (o *Op) finish(err error) {
+	o.Err = err
+	if c := o.call; c != nil && c.left.Add(-1) == 0 {
+		c.done <- struct{}{}
+	}
+}
+
+// FirstError returns the first error among ops.
+func FirstError(ops []Op) error {
+	for i := range ops {
+		if ops[i].Err != nil {
+			return ops[i].Err
+		}
+	}
+	return nil
+}
+
+// call is a caller waiting for its ops.
+type call struct {
+	left atomic.Int32
+	done chan struct{}
+}
+
+var calls = sync.Pool{New: func() any { return &call{done: make(chan struct{}, 1)} }}
+
+//go:embed each.lua
+var eachSource string
+
+// Script is a Lua function of one key. Calls that leave together run in one EVALSHA where the
+// topology allows it.
+type Script struct {
+	source, digest string
+	alone          bool
+}
+
+// NewScript takes Lua source that defines `local function step(key, ...)`, with at most four more
+// arguments and the same number of them in every call.
+func NewScript(step string) *Script {
+	source := step + eachSource
+	digest := sha1.Sum([]byte(source))
+	return &Script{source: source, digest: hex.EncodeToString(digest[:])}
+}
+
+// Alone makes every call of s a command of its own. A sharding proxy runs a script wherever its
+// first key lives, and a delete must not miss.
+func (s *Script) Alone() *Script {
+	s.alone = true
+	return s
+}
+
+// On returns an op that runs s on key.
+func (s *Script) On(key string, args ...any) Op { return Op{Key: key, script: s, args: args} }
