@@ -1,0 +1,172 @@
+// Package keytext spells a Loader's keys as text, so that two different keys never share a spelling.
+package keytext
+
+import (
+	"encoding"
+	"encoding/hex"
+	"fmt"
+	"reflect"
+	"runtime/debug"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/corral/corral/internal/value/mem"
+)
+
+// MaxLen is the longest spelling of a key, in bytes.
+const MaxLen = 4096
+
+const (
+	separator = ':'
+	escape    = '\\'
+	uuidLen   = 16
+)
+
+var errTooLong = fmt.Errorf("the key's text is longer than %d bytes", MaxLen)
+
+// Speller spells keys of type K. It is safe for concurrent use.
+type Speller[K comparable] struct {
+	custom func(K) string
+	parts  []part
+	// joined is set for a struct, whose parts are escaped. A key that is one part is written as it is.
+	joined  bool
+	scratch sync.Pool
+}
+
+// scratch is what a key's own marshaler works on. Handing it the caller's key and buffer would force both onto the
+// heap, for every type of key.
+type scratch[K comparable] struct {
+	key  K
+	text []byte
+}
+
+// New returns a Speller that uses custom, or the default spelling if that is nil. It refuses a type that has no
+// default spelling, and in any case one through which a key could change after it was passed in.
+func New[K comparable](custom func(K) string) (*Speller[K], error) {
+	t := reflect.TypeFor[K]()
+	s := &Speller[K]{custom: custom, joined: formOf(t) == formFields}
+	s.scratch.New = func() any { return new(scratch[K]) }
+	err := checkSelfContained(t, rootName(t))
+	if err == nil && custom == nil {
+		s.parts, err = appendParts(nil, t, 0, rootName(t))
+	}
+	if err != nil {
+		return nil, fmt.Errorf("cannot use %v as a key: %w", t, err)
+	}
+	return s, nil
+}
+
+// Append appends the spelling of key to dst. On an error it returns dst as it was.
+func (s *Speller[K]) Append(dst []byte, key K) ([]byte, error) {
+	if s.custom != nil {
+		return s.appendCustom(dst, key)
+	}
+	out := dst
+	for i := range s.parts {
+		if i > 0 {
+			out = append(out, separator)
+		}
+		p := &s.parts[i]
+		a := mem.Of(&key).Add(p.offset)
+		start := len(out)
+		switch p.form {
+		case formInt:
+			out = strconv.AppendInt(out, a.Int(p.size), 10)
+		case formUint:
+			out = strconv.AppendUint(out, a.Uint(p.size), 10)
+		case formBool:
+			out = strconv.AppendBool(out, *mem.As[bool](a))
+		case formBytes:
+			out = appendHex(out, a.Bytes(int(p.size)))
+		case formString:
+			text := *mem.As[string](a)
+			if len(text) > MaxLen {
+				return dst, errTooLong
+			}
+			out = append(out, text...)
+		case formTime:
+			out = mem.As[time.Time](a).UTC().AppendFormat(out, time.RFC3339Nano)
+		default:
+			var err error
+			if out, err = s.appendMarshaled(out, key, p); err != nil {
+				return dst, err
+			}
+		}
+		if s.joined && p.form >= formString {
+			out = escapeFrom(out, start)
+		}
+	}
+	if len(out)-len(dst) > MaxLen {
+		return dst, errTooLong
+	}
+	return out, nil
+}
+
+func (s *Speller[K]) appendCustom(dst []byte, key K) (out []byte, err error) {
+	out = dst
+	defer catch("the key function", &err)
+	text := s.custom(key)
+	if len(text) > MaxLen {
+		return dst, errTooLong
+	}
+	return append(dst, text...), nil
+}
+
+func (s *Speller[K]) appendMarshaled(dst []byte, key K, p *part) (_ []byte, err error) {
+	defer catch("the key's text marshaler", &err)
+	room := s.scratch.Get().(*scratch[K])
+	room.key = key
+	pointer := p.mem.Pointer(mem.Of(&room.key).Add(p.offset))
+	var text []byte
+	if p.form == formAppender {
+		text, err = pointer.(encoding.TextAppender).AppendText(room.text[:0])
+	} else {
+		text, err = pointer.(encoding.TextMarshaler).MarshalText()
+	}
+	if err != nil {
+		return dst, fmt.Errorf("marshal the key as text: %w", err)
+	}
+	if len(text) > MaxLen {
+		return dst, errTooLong
+	}
+	dst = append(dst, text...)
+	*room = scratch[K]{text: append(room.text[:0], text...)} // grown to fit the next key, and never the marshaler's
+	s.scratch.Put(room)
+	return dst, nil
+}
+
+func catch(what string, err *error) {
+	if r := recover(); r != nil {
+		*err = fmt.Errorf("panic in %s: %v\n%s", what, r, debug.Stack())
+	}
+}
+
+func appendHex(dst, b []byte) []byte {
+	if len(b) == uuidLen {
+		for _, group := range [...]int{4, 2, 2, 2} {
+			dst = append(hex.AppendEncode(dst, b[:group]), '-')
+			b = b[group:]
+		}
+	}
+	return hex.AppendEncode(dst, b)
+}
+
+// escapeFrom escapes b[start:] in place.
+func escapeFrom(b []byte, start int) []byte {
+	last := len(b) - 1
+	for _, c := range b[start:] {
+		if c == separator || c == escape {
+			b = append(b, 0)
+		}
+	}
+	for from, to := last, len(b)-1; from < to; from, to = from-1, to-1 {
+		c := b[from]
+		b[to] = c
+		if c == separator || c == escape {
+			to--
+			b[to] = escape
+		}
+	}
+	return b
+}

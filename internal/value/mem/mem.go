@@ -1,0 +1,94 @@
+// Package mem holds all of corral's use of unsafe: reading and writing values by address, so that a type is
+// examined with reflection once and not on every call.
+//
+// The caller answers for the types: an Addr must be used as the type that lives there, or one with the same layout.
+package mem
+
+import "unsafe"
+
+// Addr is the address of a value. The garbage collector sees it as a pointer.
+type Addr struct{ p unsafe.Pointer }
+
+// never is always false; the compiler cannot tell, and so assumes that sink is written.
+var (
+	never bool
+	sink  any
+)
+
+// Borrow returns p without forcing *p onto the heap. The result may point into a stack, so it must not be stored
+// on the heap, outlive the caller or reach users' code. Whatever *p refers to is still made to escape.
+func Borrow[T any](p *T) *T {
+	if never {
+		sink = *p
+	}
+	// A stack can only move in a call, and there is none while the address is a number.
+	hidden := uintptr(unsafe.Pointer(p))
+	return *(**T)(unsafe.Pointer(&hidden))
+}
+
+// Of returns the address of *p, under the rules of Borrow.
+func Of[T any](p *T) Addr { return Addr{unsafe.Pointer(Borrow(p))} }
+
+// As returns a as a pointer to T.
+func As[T any](a Addr) *T { return (*T)(a.p) }
+
+// Add returns the address of a field or element. It must lie inside the same value.
+func (a Addr) Add(offset uintptr) Addr { return Addr{unsafe.Add(a.p, offset)} }
+
+// IsNil reports whether a is the nil pointer.
+func (a Addr) IsNil() bool { return a.p == nil }
+
+// Bytes returns the n bytes at a, without copying. They must hold no pointers.
+func (a Addr) Bytes(n int) []byte { return unsafe.Slice((*byte)(a.p), n) }
+
+// Int reads a signed integer of the given size in bytes.
+func (a Addr) Int(size uintptr) int64 {
+	switch size {
+	case 8:
+		return *(*int64)(a.p)
+	case 4:
+		return int64(*(*int32)(a.p))
+	case 2:
+		return int64(*(*int16)(a.p))
+	}
+	return int64(*(*int8)(a.p))
+}
+
+// Uint reads an unsigned integer of the given size in bytes.
+func (a Addr) Uint(size uintptr) uint64 {
+	switch size {
+	case 8:
+		return *(*uint64)(a.p)
+	case 4:
+		return uint64(*(*uint32)(a.p))
+	case 2:
+		return uint64(*(*uint16)(a.p))
+	}
+	return uint64(*(*uint8)(a.p))
+}
+
+// SetUint writes the low bytes of u to an integer, signed or not, of the given size.
+func (a Addr) SetUint(size uintptr, u uint64) {
+	switch size {
+	case 8:
+		*(*uint64)(a.p) = u
+	case 4:
+		*(*uint32)(a.p) = uint32(u)
+	case 2:
+		*(*uint16)(a.p) = uint16(u)
+	default:
+		*(*uint8)(a.p) = uint8(u)
+	}
+}
+
+// Slice has the layout of every slice.
+type Slice struct {
+	Data     Addr
+	Len, Cap int
+}
+
+// StringData returns the address of the bytes of s.
+func StringData(s string) Addr { return Addr{unsafe.Pointer(unsafe.StringData(s))} }
+
+// String returns b as a string without copying. Nothing may change b afterwards.
+func String(b []byte) string { return unsafe.String(unsafe.SliceData(b), len(b)) }

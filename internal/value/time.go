@@ -1,0 +1,143 @@
+package value
+
+import (
+	"errors"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/tinylib/msgp/msgp"
+)
+
+// A time is an array of the first so many of: seconds, nanoseconds, offset, abbreviation, location.
+const (
+	utcItems     = 2
+	fixedItems   = 4
+	locatedItems = 5
+)
+
+const (
+	localName = "Local"
+	// The cache of locations is emptied at maxZones, and takes no name longer than maxZoneName.
+	maxZones    = 1024
+	maxZoneName = 64
+)
+
+var errTime = errors.New("malformed time")
+
+func appendTime(b []byte, t time.Time) []byte {
+	location := t.Location()
+	items, name := uint32(locatedItems), localName
+	switch location {
+	case time.UTC:
+		items = utcItems
+	case time.Local:
+	default:
+		name = location.String()
+		if start, end := t.ZoneBounds(); start.IsZero() && end.IsZero() {
+			if abbreviation, _ := t.Zone(); abbreviation == name {
+				items = fixedItems
+			}
+		}
+	}
+	b = msgp.AppendInt64(msgp.AppendArrayHeader(b, items), t.Unix())
+	b = msgp.AppendInt(b, t.Nanosecond())
+	if items >= fixedItems {
+		abbreviation, offset := t.Zone()
+		b = msgp.AppendString(msgp.AppendInt(b, offset), abbreviation)
+	}
+	if items == locatedItems {
+		b = msgp.AppendString(b, name)
+	}
+	return b
+}
+
+func (d *decoder) decodeInt64(into *int64) bool {
+	i, rest, err := msgp.ReadInt64Bytes(d.rest)
+	*into = i
+	return d.advance(rest, err)
+}
+
+func (d *decoder) decodeTime(into *time.Time) bool {
+	var seconds, nanoseconds int64
+	items, rest, err := msgp.ReadArrayHeaderBytes(d.rest)
+	if !d.advance(rest, err) || !d.decodeInt64(&seconds) || !d.decodeInt64(&nanoseconds) {
+		return false
+	}
+	if nanoseconds < 0 || nanoseconds >= int64(time.Second) {
+		return d.fail(errTime)
+	}
+	*into = time.Unix(seconds, nanoseconds).UTC()
+	switch items {
+	case utcItems:
+		return true
+	case fixedItems, locatedItems:
+		return d.decodeZone(into, items == locatedItems)
+	}
+	return d.fail(errTime)
+}
+
+// decodeZone moves *t to its location if this machine knows it and agrees on the offset, or else to a fixed zone.
+func (d *decoder) decodeZone(t *time.Time, located bool) bool {
+	var offset int64
+	var abbreviation, name string
+	if !d.decodeInt64(&offset) || !d.decodeString(&abbreviation) || (located && !d.decodeString(&name)) {
+		return false
+	}
+	if located {
+		location := time.Local
+		if name != localName {
+			location = zone{name: name}.location()
+		}
+		*t = t.In(location)
+		if here, hereOffset := t.Zone(); here == abbreviation && int64(hereOffset) == offset {
+			return true
+		}
+	}
+	*t = t.In(zone{name: abbreviation, offset: int(offset), fixed: true}.location())
+	return true
+}
+
+// zone names a fixed zone, or a location in the time zone database.
+type zone struct {
+	name   string
+	offset int
+	fixed  bool
+}
+
+// zones spares each decoded time an allocation or a file read.
+var zones = struct {
+	sync.RWMutex
+	known map[zone]*time.Location
+}{known: map[zone]*time.Location{}}
+
+// location returns UTC for a name that the database lacks.
+func (z zone) location() *time.Location {
+	zones.RLock()
+	location := zones.known[z]
+	zones.RUnlock()
+	if location != nil {
+		return location
+	}
+
+	z.name = strings.Clone(z.name)
+	location = time.UTC
+	if z.fixed {
+		location = time.FixedZone(z.name, z.offset)
+	}
+	if len(z.name) > maxZoneName {
+		return location
+	}
+	if !z.fixed {
+		if loaded, err := time.LoadLocation(z.name); err == nil {
+			location = loaded
+		}
+	}
+	zones.Lock()
+	defer zones.Unlock()
+	if len(zones.known) >= maxZones {
+		clear(zones.known)
+	}
+	zones.known[z] = location
+	return location
+}
