@@ -21,9 +21,17 @@ func Borrow[T any](p *T) *T {
 	if never {
 		sink = *p
 	}
-	// A stack can only move in a call, and there is none while the address is a number.
-	hidden := uintptr(unsafe.Pointer(p))
-	return *(**T)(unsafe.Pointer(&hidden))
+	return (*T)(hide(unsafe.Pointer(p)))
+}
+
+// hide passes p through a number, which escape analysis does not follow. A stack can move in any call, so there must
+// be none in between: the directives keep out those that -race and checkptr would add.
+//
+//go:norace
+//go:nocheckptr
+func hide(p unsafe.Pointer) unsafe.Pointer {
+	number := uintptr(p)
+	return *(*unsafe.Pointer)(unsafe.Pointer(&number))
 }
 
 // Of returns the address of *p, under the rules of Borrow.
@@ -40,6 +48,9 @@ func (a Addr) IsNil() bool { return a.p == nil }
 
 // Bytes returns the n bytes at a, without copying. They must hold no pointers.
 func (a Addr) Bytes(n int) []byte { return unsafe.Slice((*byte)(a.p), n) }
+
+// Elements returns the n values of type T that start at a, without copying.
+func Elements[T any](a Addr, n int) []T { return unsafe.Slice((*T)(a.p), n) }
 
 // Int reads a signed integer of the given size in bytes.
 func (a Addr) Int(size uintptr) int64 {

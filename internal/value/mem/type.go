@@ -79,7 +79,8 @@ func (t *Type) Box(a Addr) any {
 	return pack(t.self, a.p)
 }
 
-// Unbox returns the address, for reading only, of the value that *v holds. The type is limited as for Box.
+// Unbox returns the address of the value that *v holds. It is for reading only, except that a map lies in *v itself.
+// The type is limited as for Box.
 func (t *Type) Unbox(v *any) Addr {
 	if t.isMap {
 		return Addr{unsafe.Pointer(&words(v).data)}
@@ -160,7 +161,7 @@ func header[T any](s []T) Slice {
 }
 
 func cloneAs[T any](s Slice) Slice {
-	src := unsafe.Slice((*T)(s.Data.p), s.Len)
+	src := Elements[T](s.Data, s.Len)
 	clone := make([]T, len(src))
 	copy(clone, src)
 	return header(clone)
