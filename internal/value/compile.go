@@ -8,7 +8,7 @@ import (
 	"github.com/corral/corral/internal/value/mem"
 )
 
-// op says how a node is carried.
+// op says how a node is carried. Those from opInt to opTime refer to no memory of their own.
 type op uint8
 
 const (

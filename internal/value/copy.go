@@ -61,6 +61,5 @@ func (w *walk) detachMarshaler(n *node, a mem.Addr) {
 	if err == nil {
 		err = n.unmarshal(a, data)
 	}
-	w.fail(err)
-	w.covered += len(data)
+	w.marshaled(len(data), err)
 }

@@ -55,6 +55,15 @@ func read[T any](d *decoder, into *T, reader func([]byte) (T, []byte, error)) bo
 	return d.advance(rest, err)
 }
 
+// readAll is the tight loop for long lists of ids and for vectors.
+func readAll[T any](d *decoder, into []T, reader func([]byte) (T, []byte, error)) bool {
+	rest, err := d.rest, error(nil)
+	for i := 0; i < len(into) && err == nil; i++ {
+		into[i], rest, err = reader(rest)
+	}
+	return d.advance(rest, err)
+}
+
 // claim reserves input for count items before memory is allocated for them.
 func (d *decoder) claim(count uint32, minWire int) bool {
 	need := uint64(count) * uint64(minWire)
@@ -149,6 +158,15 @@ func (d *decoder) decodeStruct(n *node, a mem.Addr) bool {
 }
 
 func (d *decoder) decodeElements(elem *node, first mem.Addr, count int) bool {
+	switch {
+	case count == 0:
+	case elem.op == opInt && elem.size == 8:
+		return readAll(d, mem.Elements[int64](first, count), msgp.ReadInt64Bytes)
+	case elem.op == opFloat64:
+		return readAll(d, mem.Elements[float64](first, count), msgp.ReadFloat64Bytes)
+	case elem.op == opFloat32:
+		return readAll(d, mem.Elements[float32](first, count), msgp.ReadFloat32Bytes)
+	}
 	for i := range count {
 		if !d.decode(elem, elem.at(first, i)) {
 			return false

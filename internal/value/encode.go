@@ -99,7 +99,6 @@ func (w *walk) encodeMarshaler(b []byte, n *node, a mem.Addr) []byte {
 		return msgp.AppendNil(b)
 	}
 	data, err := n.marshal(a)
-	w.fail(err)
-	w.covered += len(data)
+	w.marshaled(len(data), err)
 	return appendBytes(b, data)
 }

@@ -19,6 +19,9 @@ func TagShape[V any]() uint64 { return shapeOf(reflect.TypeFor[V](), true) }
 func shapeOf(t reflect.Type, tags bool) uint64 {
 	digest := xxhash.New()
 	s := shaper{out: digest, tags: tags, seen: map[reflect.Type]int{}}
+	if t.PkgPath() == "" {
+		s.seen[t] = 0 // so that the other types are numbered alike whether or not V has a name
+	}
 	s.describe(t)
 	return digest.Sum64()
 }

@@ -35,7 +35,7 @@ func (w *walk) measure(n *node, a mem.Addr) (bytes int) {
 }
 
 func (w *walk) measureElements(elem *node, first mem.Addr, count int) (bytes int) {
-	if elem.size == 0 || (elem.op > opString && elem.op <= opTime) {
+	if elem.size == 0 || (elem.op >= opInt && elem.op <= opTime) {
 		return 0
 	}
 	for i := 0; i < count && w.err == nil; i++ {
@@ -70,7 +70,6 @@ func (w *walk) measureMarshaler(n *node, a mem.Addr) int {
 		return 0
 	}
 	data, err := n.marshal(a)
-	w.fail(err)
-	w.covered += len(data)
+	w.marshaled(len(data), err)
 	return len(data)
 }

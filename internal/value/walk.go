@@ -91,8 +91,24 @@ func (w *walk) track(r region) {
 	if w.seen[r] = struct{}{}; len(w.seen) > before {
 		return
 	}
-	if w.repeated += r.bytes + referenceCost; w.repeated > maxRepeated {
+	w.repeat(r.bytes + referenceCost)
+}
+
+func (w *walk) repeat(bytes int) {
+	if w.repeated += bytes; w.repeated > maxRepeated {
 		w.fail(errRepeats)
+	}
+}
+
+// marshaled accounts for a marshaler's output. Where that came from cannot be seen, so it is taken for a repeat once
+// anything has been one.
+func (w *walk) marshaled(bytes int, err error) {
+	w.fail(err)
+	if w.repeated > 0 {
+		w.repeat(bytes)
+	}
+	if w.covered += bytes; w.covered > maxBytes {
+		w.fail(errTooLarge)
 	}
 }
 

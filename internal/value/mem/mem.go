@@ -9,17 +9,17 @@ import "unsafe"
 // Addr is the address of a value. The garbage collector sees it as a pointer.
 type Addr struct{ p unsafe.Pointer }
 
-// never is always false; the compiler cannot tell, and so assumes that sink is written.
-var (
-	never bool
-	sink  any
-)
+// sink is never on. The compiler cannot tell, and so takes what would be stored in it to escape.
+var sink struct {
+	on    bool
+	value any
+}
 
 // Borrow returns p without forcing *p onto the heap. The result may point into a stack, so it must not be stored
 // on the heap, outlive the caller or reach users' code. Whatever *p refers to is still made to escape.
 func Borrow[T any](p *T) *T {
-	if never {
-		sink = *p
+	if sink.on {
+		sink.value = *p
 	}
 	return (*T)(hide(unsafe.Pointer(p)))
 }

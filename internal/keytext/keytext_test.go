@@ -1,0 +1,220 @@
+package keytext_test
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"math/big"
+	"net/netip"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/google/uuid"
+
+	"github.com/corral/corral/internal/keytext"
+)
+
+type (
+	userID    int64
+	folded    string
+	day       time.Time
+	tenantKey struct {
+		tenant string
+		ID     int64
+	}
+	stamped struct {
+		time.Time
+		Region string
+	}
+	// masked overrides the marshaler that it inherits.
+	masked struct {
+		netip.Addr
+		bits int
+	}
+	celsius float64
+	faulty  struct{ mode int }
+)
+
+var errFaulty = errors.New("faulty marshaler")
+
+func (userID) String() string                 { return "user" }
+func (f folded) MarshalText() ([]byte, error) { return []byte(strings.ToLower(string(f))), nil }
+func (m masked) MarshalText() ([]byte, error) { return fmt.Appendf(nil, "%v/%d", m.Addr, m.bits), nil }
+
+func (c *celsius) AppendText(b []byte) ([]byte, error) {
+	return fmt.Appendf(b, "%gC", float64(*c)), nil
+}
+
+func (f faulty) MarshalText() ([]byte, error) {
+	switch f.mode {
+	case 0:
+		panic("went wrong")
+	case 1:
+		return nil, errFaulty
+	}
+	return make([]byte, f.mode), nil
+}
+
+func spellerOf[K comparable](tb testing.TB, custom func(K) string) *keytext.Speller[K] {
+	tb.Helper()
+	s, err := keytext.New(custom)
+	if err != nil {
+		tb.Fatal(err)
+	}
+	return s
+}
+
+func spelled[K comparable](key K, want string) func(*testing.T) {
+	return func(t *testing.T) {
+		s := spellerOf[K](t, nil)
+		for range 2 { // the second call reuses scratch space
+			if got, err := s.Append([]byte("p:"), key); err != nil || string(got) != "p:"+want {
+				t.Errorf("got %q, %v; want %q", got, err, "p:"+want)
+			}
+		}
+	}
+}
+
+func TestSpelling(t *testing.T) {
+	const id = "00010203-0405-0607-0809-0a0b0c0d0e0f"
+	instant := time.Date(2026, 3, 1, 13, 0, 0, 5, time.FixedZone("", 3600))
+	addr := netip.MustParseAddr("2001:db8::1")
+	for name, test := range map[string]func(*testing.T){
+		"string":           spelled("A:\\ {\xff\x00}", "A:\\ {\xff\x00}"),
+		"empty":            spelled("", ""),
+		"longest":          spelled(strings.Repeat("k", keytext.MaxLen), strings.Repeat("k", keytext.MaxLen)),
+		"int8":             spelled(int8(-128), "-128"),
+		"uint64":           spelled(uint64(math.MaxUint64), "18446744073709551615"),
+		"bool":             spelled(true, "true"),
+		"named integer":    spelled(userID(42), "42"),
+		"named string":     spelled(folded("AbC"), "AbC"),
+		"UUID":             spelled(uuid.MustParse(id), id),
+		"16 bytes":         spelled([16]byte(uuid.MustParse(id)), id),
+		"bytes":            spelled([3]byte{1, 2, 255}, "0102ff"),
+		"time":             spelled(instant, "2026-03-01T12:00:00.000000005Z"),
+		"named time":       spelled(day(instant.Local()), "2026-03-01T12:00:00.000000005Z"),
+		"marshaler":        spelled(addr, "2001:db8::1"),
+		"pointer receiver": spelled(celsius(1.5), "1.5C"),
+		"struct":           spelled(tenantKey{"acme", 7}, "acme:7"),
+		"escapes":          spelled(tenantKey{`:a\:`, 7}, `\:a\\\::7`),
+		"inherited":        spelled(stamped{instant, "eu"}, `2026-03-01T12\:00\:00.000000005Z:eu`),
+		"overridden":       spelled(masked{addr, 64}, "2001:db8::1/64"),
+		"no fields":        spelled(struct{}{}, ""),
+		"mixed": spelled(struct {
+			tenantKey
+			_    int
+			port uint16
+			addr netip.Addr
+		}{tenantKey: tenantKey{"a", 1}, port: 80, addr: addr}, `a:1:80:2001\:db8\:\:1`),
+	} {
+		t.Run(name, test)
+	}
+}
+
+func TestStructKeysNeverCollide(t *testing.T) {
+	type key struct{ A, B, C string }
+	words := []string{""}
+	for i := 0; len(words[i]) < 3; i++ {
+		words = append(words, words[i]+":", words[i]+`\`, words[i]+"a")
+	}
+	s, seen := spellerOf[key](t, nil), map[string]key{}
+	for i := range len(words) * len(words) * len(words) {
+		k := key{words[i%len(words)], words[i/len(words)%len(words)], words[i/len(words)/len(words)]}
+		text, _ := s.Append(nil, k)
+		if other, ok := seen[string(text)]; ok {
+			t.Fatalf("%q and %q are both spelled %s", k, other, text)
+		}
+		seen[string(text)] = k
+	}
+}
+
+func refusal[K comparable](custom func(K) string) error {
+	_, err := keytext.New(custom)
+	return err
+}
+
+func failure[K comparable](t *testing.T, custom func(K) string, key K) error {
+	t.Helper()
+	out, err := spellerOf(t, custom).Append([]byte("p:"), key)
+	if string(out) != "p:" {
+		t.Errorf("Append returned %q with its error", out)
+	}
+	return err
+}
+
+func TestErrors(t *testing.T) {
+	type place struct{ Lat float64 }
+	type linked struct{ Parents [1]*int }
+	long := strings.Repeat("secret", 1000)
+	for i, c := range []struct {
+		err  error
+		want []string
+	}{
+		{refusal[place](nil), []string{"place.Lat (float64)", "corral.WithKeyFunc"}},
+		{refusal[[2]int](nil), []string{"key ([2]int)", "corral.WithKeyFunc"}},
+		{refusal[*big.Int](nil), []string{"pointer"}},
+		{refusal(func(linked) string { return "" }), []string{"linked.Parents[] (*int)", "pointer"}},
+		{refusal(func(any) string { return "" }), []string{"interface"}},
+		{refusal(func(chan int) string { return "" }), []string{"channel"}},
+		{failure(t, nil, long), []string{"4096 bytes"}},
+		{failure(t, nil, tenantKey{tenant: strings.Repeat(":", 2048)}), []string{"4096 bytes"}},
+		{failure(t, nil, faulty{keytext.MaxLen + 1}), []string{"4096 bytes"}},
+		{failure(t, func(int) string { return long }, 1), []string{"4096 bytes"}},
+		{failure(t, nil, faulty{0}), []string{"went wrong", "faulty.MarshalText"}},
+		{failure(t, nil, faulty{1}), []string{errFaulty.Error()}},
+		{failure(t, func(int) string { panic("went wrong") }, 1), []string{"went wrong", "keytext_test.go"}},
+	} {
+		for _, want := range c.want {
+			if c.err == nil || !strings.Contains(c.err.Error(), want) || strings.Contains(c.err.Error(), "secret") {
+				t.Errorf("case %d: got the error %v, want one with %q", i, c.err, want)
+			}
+		}
+	}
+}
+
+func TestCustomSpelling(t *testing.T) {
+	s := spellerOf(t, func(k [2]float64) string { return fmt.Sprint(k[0], ":", k[1]) })
+	if got, err := s.Append([]byte("p:"), [2]float64{1.5, 2}); err != nil || string(got) != "p:1.5:2" {
+		t.Errorf("got %q, %v", got, err)
+	}
+}
+
+func allocations[K comparable](t *testing.T, key K) {
+	t.Helper()
+	s := spellerOf[K](t, nil)
+	if got := testing.AllocsPerRun(100, func() {
+		var buffer [64]byte
+		_, _ = s.Append(buffer[:0], key)
+	}); got > 0 {
+		t.Errorf("spelling a %T allocates %v times", key, got)
+	}
+}
+
+func TestSpellingDoesNotAllocate(t *testing.T) {
+	allocations(t, userID(123456))
+	allocations(t, "key")
+	allocations(t, uuid.UUID{1})
+	allocations(t, tenantKey{"a:b", 1})
+	allocations(t, stamped{time.Now(), "eu"})
+}
+
+func benchmark[K comparable](key K) func(*testing.B) {
+	return func(b *testing.B) {
+		s, buffer := spellerOf[K](b, nil), make([]byte, 0, 64)
+		b.ReportAllocs()
+		for b.Loop() {
+			if _, err := s.Append(buffer, key); err != nil {
+				b.Fatal(err)
+			}
+		}
+	}
+}
+
+func BenchmarkAppend(b *testing.B) {
+	b.Run("integer", benchmark(userID(123456)))
+	b.Run("string", benchmark("customer-1042"))
+	b.Run("UUID", benchmark(uuid.UUID{1}))
+	b.Run("struct", benchmark(tenantKey{"acme", 123456}))
+	b.Run("marshaler", benchmark(netip.MustParseAddr("192.0.2.1")))
+}
