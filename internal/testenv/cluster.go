@@ -152,7 +152,7 @@ func migrateKeys(slot int, from, to *RedisServer) error {
 
 func (c *RedisCluster) owner(slot int) (*RedisServer, error) {
 	ranges, err := askAny(c, func(ctx context.Context, node *redis.Client) ([]redis.ClusterSlot, error) {
-		return node.ClusterSlots(ctx).Result()
+		return node.ClusterSlots(ctx).Result() //nolint:staticcheck // the view that go-redis routes by
 	})
 	if err != nil {
 		return nil, err

@@ -1,0 +1,53 @@
+GOLANGCI_VERSION := v2.15.0
+GOLANGCI := .tools/golangci-lint-$(GOLANGCI_VERSION)/golangci-lint
+MODULES := $(dir $(wildcard go.mod bench/go.mod))
+FUZZTIME ?= 5s
+COMPAT_PACKAGES ?= . ./examples/...
+
+.PHONY: test lint demo soak fuzz bench compat
+
+# Run every test with the race detector. Missing servers are fetched into .tools, or left out.
+test:
+	@.ci/with-servers go test -race $(ARGS) ./...
+
+lint: $(GOLANGCI)
+	@set -e; for module in $(MODULES); do ( \
+		echo "lint $$module"; cd $$module; \
+		go build -o /dev/null ./...; go vet ./...; "$(CURDIR)/$(GOLANGCI)" run --allow-parallel-runners ./... \
+	); done
+
+# Replay the incident. `make demo ARGS=-h` lists the flags.
+demo:
+	go run ./examples/incident $(ARGS)
+
+# Check the promises across processes while Redis and the database fail.
+soak:
+	@CORRAL_SOAK=1 CORRAL_REQUIRE_SERVERS=1 .ci/with-servers go test -count=1 -timeout 60m -v ./internal/soak/... $(ARGS)
+
+# Run each fuzz target for FUZZTIME.
+fuzz:
+	@set -e; for package in $$(go list ./...); do \
+		tests=$$(go test -list '^Fuzz' $$package) || { echo "$$tests"; exit 1; }; \
+		for target in $$(echo "$$tests" | grep '^Fuzz'); do \
+			echo "fuzz $$package $$target"; \
+			go test -run '^$$' -fuzz "^$$target\$$" -fuzztime $(FUZZTIME) $$package; \
+		done; \
+	done
+
+bench:
+	cd bench && go run . $(ARGS)
+
+# Test on the newest Redis, Valkey and Oracle MySQL that conda-forge has. Needs micromamba.
+compat: .tools/redis-server .tools/valkey-server .tools/mysql-server
+	@set -e; export CORRAL_MYSQL_SERVER="$(CURDIR)/.tools/mysql-server/bin/mysqld"; \
+	for server in redis-server valkey-server; do \
+		export CORRAL_REDIS_SERVER="$(CURDIR)/.tools/$$server/bin/$$server"; \
+		"$$CORRAL_REDIS_SERVER" --version; "$$CORRAL_MYSQL_SERVER" --version; \
+		go test -count=1 $(ARGS) $(COMPAT_PACKAGES); \
+	done
+
+$(GOLANGCI):
+	GOBIN="$(CURDIR)/$(@D)" go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_VERSION)
+
+.tools/%-server:
+	@.ci/fetch-server $(@F)
