@@ -43,6 +43,26 @@ func (o *Op) Int() int64 {
 	return n
 }
 
+// Ints returns the integers in a reply that is a list.
+func (o *Op) Ints() []int64 { return itemsOf[int64](o.Reply) }
+
+// Strings returns the strings in a reply that is a list.
+func (o *Op) Strings() []string { return itemsOf[string](o.Reply) }
+
+func itemsOf[T any](reply any) []T {
+	list, _ := reply.([]any)
+	items := make([]T, 0, len(list))
+	for _, item := range list {
+		if typed, ok := item.(T); ok {
+			items = append(items, typed)
+		}
+	}
+	return items
+}
+
+// Again returns a new op with the same request.
+func (o *Op) Again() Op { return Op{Key: o.Key, script: o.script, args: o.args} }
+
 func (o *Op) isRead() bool { return o.script == nil && o.args == nil }
 
 func (o *Op) payloadSize() (size int) {

@@ -185,11 +185,11 @@ func send(ctx context.Context, client redis.UniversalClient, cmds []redis.Cmder)
 			_ = pipe.BatchProcess(ctx, cmds...) // only queues
 			_, err = pipe.Exec(ctx)
 		}
-		if err == nil || !isReply(err) {
+		if err == nil || !Refused(err) {
 			return err
 		}
 		for _, cmd := range cmds {
-			if err := cmd.Err(); err != nil && !isReply(err) {
+			if err := cmd.Err(); err != nil && !Refused(err) {
 				return err
 			}
 		}
@@ -197,7 +197,8 @@ func send(ctx context.Context, client redis.UniversalClient, cmds []redis.Cmder)
 	})
 }
 
-func isReply(err error) bool {
+// Refused reports whether err is a reply from Redis, as opposed to the lack of one.
+func Refused(err error) bool {
 	if err == redis.Nil { //nolint:errorlint // the common case, which go-redis never wraps
 		return true
 	}

@@ -1,0 +1,197 @@
+// Package filter is a Bloom filter that a fleet shares: a snapshot in Redis, made by one instance's
+// scan, and a log of the keys written since before that scan began. Members also hear of each write
+// as it happens. Whenever one cannot be sure that it has heard of all, it lets every key through.
+package filter
+
+import (
+	"context"
+	"errors"
+	"sync/atomic"
+	"time"
+
+	"github.com/corral/corral/internal/fleet"
+	"github.com/corral/corral/internal/mono"
+	"github.com/corral/corral/internal/store"
+	"github.com/corral/corral/internal/tasks"
+)
+
+// MaxCapacity is the most keys that a filter is sized for.
+const MaxCapacity = 500_000_000
+
+const (
+	syncInterval = 500 * time.Millisecond
+	buildLease   = 5 * time.Second
+)
+
+// Config describes one instance's filter.
+type Config struct {
+	Capacity       uint64
+	FalsePositives float64
+	RebuildEvery   time.Duration
+	// ProbeEvery is the least time between two rejected keys that are let through; zero for none.
+	ProbeEvery time.Duration
+	// Scan passes the hash of every key in the database to add.
+	Scan func(ctx context.Context, add func(hash uint64)) error
+	// Own is this instance's key spelling and replica lag.
+	Own fleet.Profile
+	// Built is told of each scan that this instance has made, and Trouble of all that goes wrong.
+	Built   func(keys uint64, took time.Duration)
+	Trouble func(what string, cause error)
+}
+
+// Shared is one instance's copy of the fleet's filter.
+type Shared struct {
+	Config
+	ctx   context.Context
+	store *store.Store
+	fleet *fleet.Fleet
+	tasks *tasks.Group
+	poke  chan struct{}
+
+	// epoch counts the moments at which a write may have gone unheard.
+	epoch   atomic.Uint64
+	current atomic.Pointer[bits]
+	// next is being built or fetched. It hears of writes too, so it takes over without a gap.
+	next atomic.Pointer[bits]
+	probes
+
+	// The rest belongs to Run.
+	build    *build
+	unusable uint64 // the id of a snapshot that could not be used
+	nextScan time.Duration
+	failures int
+}
+
+// New returns a filter that lets every key through until Run has built or fetched it. Its scans
+// run in group and end with ctx.
+func New(ctx context.Context, config Config, entries *store.Store, f *fleet.Fleet, group *tasks.Group) *Shared {
+	s := &Shared{Config: config, ctx: ctx, fleet: f, tasks: group, poke: make(chan struct{}, 1)}
+	s.store = store.New(store.Config{
+		Link: entries.Link, Space: entries.Space, Shape: config.Own.Spelling, Lease: buildLease, LoadTime: scanLimit,
+	})
+	s.epoch.Store(1)
+	return s
+}
+
+// life is how long a snapshot stays in Redis.
+func (s *Shared) life() time.Duration { return 2*s.RebuildEvery + time.Minute }
+
+func (s *Shared) usable(now time.Duration) *bits {
+	// Trust comes first: a renewal that reveals a gap moves the epoch before it extends the trust.
+	if !s.fleet.Trusted(now) {
+		return nil
+	}
+	if b := s.current.Load(); b != nil && b.epoch.Load() == s.epoch.Load() {
+		return b
+	}
+	return nil
+}
+
+// Ready reports whether the filter is in force. now is on the mono clock.
+func (s *Shared) Ready(now time.Duration) bool { return s.usable(now) != nil }
+
+// Rejects reports that the key is certainly not one that the fleet knows of.
+func (s *Shared) Rejects(hash uint64, now time.Duration) bool {
+	b := s.usable(now)
+	// A filter that has just been replaced may lack a key that only its successor heard of.
+	return b != nil && !b.has(hash) && s.current.Load() == b
+}
+
+// Apply takes a message from the fleet.
+func (s *Shared) Apply(m fleet.Message) {
+	switch m.Kind {
+	case fleet.Keys, fleet.Found, fleet.Reloaded:
+		// next comes first: it may become current in between.
+		for _, b := range [...]*bits{s.next.Load(), s.current.Load()} {
+			if b != nil {
+				b.add(m.Hashes)
+			}
+		}
+		if m.Kind == fleet.Keys {
+			s.acquit(m.Hashes)
+		}
+	case fleet.All:
+		s.epoch.Add(1)
+		tasks.Signal(s.poke)
+	case fleet.Filter:
+		tasks.Signal(s.poke)
+	}
+}
+
+// Run keeps the filter current until the context ends.
+func (s *Shared) Run() {
+	for {
+		pause := syncInterval
+		if s.fleet.Trusted(mono.Now()) {
+			s.sync()
+		} else {
+			pause /= 10
+		}
+		if s.build != nil {
+			s.renew()
+		}
+		if !tasks.Sleep(s.ctx, pause, s.poke) {
+			break
+		}
+	}
+	if s.build != nil {
+		s.endBuild()
+	}
+}
+
+func (s *Shared) sync() {
+	s.convict()
+	if b := s.current.Load(); b != nil {
+		if err := s.catchUp(b); errors.Is(err, errLogLost) {
+			s.current.Store(nil)
+			s.Trouble("the Bloom filter is open until it is rebuilt", err)
+		} else if err != nil {
+			return
+		}
+	}
+	if s.build != nil {
+		s.tendBuild()
+		return
+	}
+
+	view := &store.View{Key: s.store.Space.Home("bloom"), Contested: true}
+	if s.store.Lookup(s.ctx, []*store.View{view}) != nil || view.Err != nil {
+		return
+	}
+	if m, ok := parseManifest(view.Record()); ok && m.id != s.unusable {
+		if b := s.current.Load(); b == nil || b.id != m.id && b.builtAt <= view.Record().LoadedAt {
+			err := s.adopt(&m, view.Record().LoadedAt)
+			if errors.Is(err, errLogLost) || errors.Is(err, errSnapshotLost) {
+				s.unusable = m.id
+			} else if err != nil {
+				return
+			}
+		}
+	}
+	b := s.current.Load()
+	due := b == nil || b.overfull() || view.Now-b.builtAt >= s.RebuildEvery.Milliseconds()
+	if due && view.Holder() == 0 && !view.Resting() && mono.Now() >= s.nextScan {
+		s.startBuild(view)
+	}
+}
+
+func (s *Shared) adopt(m *manifest, builtAt int64) error {
+	b, err := s.download(m, builtAt)
+	if err != nil {
+		return err
+	}
+	s.next.Store(b)
+	defer s.next.Store(nil)
+	return s.promote(b)
+}
+
+// promote makes b, which is s.next, the filter in force.
+func (s *Shared) promote(b *bits) error {
+	if err := s.catchUp(b); err != nil {
+		return err
+	}
+	if s.current.Swap(b) == nil {
+		s.nextProbe.Store(int64(mono.Now() + s.ProbeEvery))
+	}
+	return nil
+}

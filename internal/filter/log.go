@@ -1,0 +1,115 @@
+package filter
+
+import (
+	"context"
+	_ "embed"
+	"errors"
+	"math/rand/v2"
+
+	"github.com/corral/corral/internal/entry"
+	"github.com/corral/corral/internal/fleet"
+	"github.com/corral/corral/internal/link"
+	"github.com/corral/corral/internal/store"
+)
+
+const logName = "bloom:log"
+
+var (
+	//go:embed append.lua
+	appendSource string
+	//go:embed tail.lua
+	tailSource string
+
+	appendScript = link.NewScript(appendSource).Alone()
+	tailScript   = link.NewScript(tailSource).Alone()
+
+	errLogLost = errors.New("the log of written keys was cleared, lost or outrun")
+)
+
+// Record brings a change to the log in Redis, before it is announced. Every writer does this,
+// whether or not it has a filter; where the fleet has none, there is no log and nothing happens.
+func Record(ctx context.Context, s *store.Store, m fleet.Message) error {
+	key := s.Space.Home(logName)
+	var ops []link.Op
+	switch m.Kind {
+	case fleet.Keys, fleet.Found, fleet.Reloaded:
+		ops = []link.Op{appendScript.On(key, entry.AppendWords(nil, m.Hashes))}
+	case fleet.All, fleet.Filter:
+		ops = []link.Op{link.Command(key, "del", key)}
+	}
+	if err := s.Link.Do(ctx, ops); err != nil {
+		return err
+	}
+	return link.FirstError(ops)
+}
+
+// Spread adds keys that exist to every instance's filter. kind is Found or Reloaded.
+func Spread(ctx context.Context, s *store.Store, f *fleet.Fleet, kind fleet.Kind, hashes []uint64) error {
+	m := fleet.Message{Kind: kind, Hashes: hashes}
+	if err := Record(ctx, s, m); err != nil {
+		return err
+	}
+	_, err := f.Announce(ctx, m)
+	return err
+}
+
+// logPiece is part of the log. Positions count bytes since the log began.
+type logPiece struct {
+	id          uint64
+	first, last int64
+	hashes      []uint64
+}
+
+const noHashes = -1
+
+// readLog returns the piece that starts at from. With create it starts a log if there is none.
+func (s *Shared) readLog(from int64, create bool) (logPiece, error) {
+	var id []byte
+	if create {
+		id = entry.AppendWords(nil, []uint64{rand.Uint64()})
+	}
+	// Sent once: a late copy could bring back the id of a log that was deleted.
+	op := s.store.Link.One(tailScript.On(s.store.Space.Home(logName), from, 2*s.life().Milliseconds(), id).Once())
+	if op.Err != nil {
+		return logPiece{}, op.Err
+	}
+	texts, positions := op.Strings(), op.Ints()
+	if len(texts) != 2 || len(positions) != 2 || len(texts[0]) != 8 {
+		return logPiece{}, errLogLost
+	}
+	return logPiece{entry.Uint64(texts[0]), positions[0], positions[1], entry.Words(texts[1])}, nil
+}
+
+// covers reports whether the log holds everything that b has not read.
+func (p *logPiece) covers(b *bits) bool {
+	return p.id == b.logID && p.first <= b.through && b.through <= p.last
+}
+
+// catchUp adds what the log holds beyond b, and makes b fit for use in the present epoch.
+func (s *Shared) catchUp(b *bits) error {
+	epoch := s.epoch.Load()
+	from := b.through
+	if b.epoch.Load() != epoch {
+		// After a failover, positions that b has passed may hold other keys.
+		head, err := s.readLog(noHashes, false)
+		if err != nil {
+			return err
+		}
+		from = min(from, max(b.start, head.first))
+	}
+	for {
+		piece, err := s.readLog(from, false)
+		if err != nil {
+			return err
+		}
+		if !piece.covers(b) {
+			return errLogLost
+		}
+		b.add(piece.hashes)
+		from = max(from+8*int64(len(piece.hashes)), piece.first)
+		if b.through = max(b.through, from); from >= piece.last {
+			b.epoch.Store(epoch)
+			return nil
+		}
+	}
+}

@@ -1,0 +1,119 @@
+package fleet
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/corral/corral/internal/link"
+	"github.com/corral/corral/internal/mono"
+	"github.com/corral/corral/internal/tasks"
+)
+
+const (
+	// A member that joined as the message left, or whose acknowledgement was lost, needs a second copy.
+	resendAfter = 50 * time.Millisecond
+	// Revoking costs a member its local tier, so one that is merely busy gets this long.
+	revokeAfter = 250 * time.Millisecond
+)
+
+// Tell sends m to the members and does not wait.
+func (f *Fleet) Tell(m Message) { f.Link.Send(f.publish(f.changes, &m)) }
+
+// Wake tells every instance that the leases on these keys have ended; with none, that any may have.
+func (f *Fleet) Wake(hashes []uint64) {
+	f.Link.Send(f.publish(f.wake, &Message{Kind: Wake, Hashes: hashes}))
+}
+
+// publish goes to the roster's node, so that on Cluster PUBLISH counts the fleet's subscribers.
+func (f *Fleet) publish(channel string, m *Message) link.Op {
+	return link.Command(f.roster, "publish", channel, m.encode())
+}
+
+// Announce returns nil once every member has applied m or has stopped trusting its memory. It also
+// returns the profiles of the fleet's readers.
+func (f *Fleet) Announce(ctx context.Context, m Message) ([]Profile, error) {
+	acks := &acknowledgements{}
+	if h := f.hub.Load(); h != nil {
+		acks = h.expect(&m)
+		defer h.forget(&m)
+	}
+	publish := f.publish(f.changes, &m)
+	ops := []link.Op{rosterScript.On(f.roster), publish}
+	if err := f.Link.Do(ctx, ops); err != nil {
+		return nil, err
+	}
+	read, published := &ops[0], &ops[1]
+	if read.Err != nil {
+		return nil, read.Err
+	}
+	if published.Err != nil && !link.Refused(published.Err) {
+		return nil, published.Err
+	}
+	r := parseRoster(read)
+
+	start := mono.Now()
+	w := waiting{ctx: ctx, acks: acks, silent: r.members}
+	if r.age < Trust {
+		// Members of a roster that Redis has lost may be trusting still. All who listen must answer.
+		w.listeners, w.listenersUntil = int(published.Int()), start+Trust-r.age
+	}
+	if published.Err != nil {
+		w.listeners = 1 // nobody was told, and nobody will answer
+	} else if !w.until(start + resendAfter) {
+		f.Link.Send(publish)
+		w.until(start + revokeAfter)
+	}
+	if w.settled() {
+		return r.readers, nil
+	}
+	trustEnds, err := f.revoke(ctx, w.silent)
+	if err != nil {
+		return nil, err
+	}
+	w.until(max(trustEnds, w.listenersUntil))
+	return r.readers, ctx.Err()
+}
+
+// revoke marks members as having missed a message, and returns when the last one's trust runs out.
+func (f *Fleet) revoke(ctx context.Context, members []member) (trustEnds time.Duration, err error) {
+	ops := make([]link.Op, len(members))
+	for i, m := range members {
+		ops[i] = revokeScript.On(f.roster, m.field)
+	}
+	if err := f.Link.Do(ctx, ops); err != nil {
+		return 0, err
+	}
+	now := mono.Now()
+	for i := range ops {
+		trustEnds = max(trustEnds, now+Trust-time.Duration(max(0, ops[i].Int()))*time.Millisecond)
+	}
+	return trustEnds, link.FirstError(ops)
+}
+
+// waiting is a writer's account of who has yet to acknowledge.
+type waiting struct {
+	ctx            context.Context
+	acks           *acknowledgements
+	silent         []member
+	listeners      int
+	listenersUntil time.Duration
+}
+
+func (w *waiting) settled() bool {
+	w.acks.mu.Lock()
+	defer w.acks.mu.Unlock()
+	w.silent = slices.DeleteFunc(w.silent, func(m member) bool { return w.acks.from[m.hub] })
+	return len(w.silent) == 0 && (len(w.acks.from) >= w.listeners || mono.Now() >= w.listenersUntil)
+}
+
+// until waits for everyone, at most until the deadline, and reports whether all have answered.
+func (w *waiting) until(deadline time.Duration) bool {
+	for !w.settled() {
+		left := deadline - mono.Now()
+		if left <= 0 || !tasks.Sleep(w.ctx, left, w.acks.arrived) {
+			return false
+		}
+	}
+	return true
+}

@@ -1,0 +1,62 @@
+package fleet
+
+import (
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/corral/corral/internal/link"
+)
+
+// roster is the fleet's roster as a writer read it.
+type roster struct {
+	age     time.Duration // zero if there is none
+	members []member      // those who may trust their memory
+	readers []Profile     // those who are running or, if none is, the last who was
+}
+
+type member struct {
+	field string
+	hub   uint64
+}
+
+// parseRoster reads the reply of roster.lua.
+func parseRoster(reply *link.Op) (r roster) {
+	list, ttl := reply.Strings(), reply.Ints()
+	lines := make(map[string]string, len(list)/2)
+	for i := 0; i+1 < len(list); i += 2 {
+		lines[list[i]] = list[i+1]
+	}
+	clock, err := strconv.ParseInt(lines["clock"], 10, 64)
+	if err != nil || len(ttl) != 1 || ttl[0] < 0 {
+		return r
+	}
+	r.age = time.Duration(clock-ttl[0])*time.Millisecond + rosterLife
+
+	var last Profile
+	lastSilence := time.Duration(-1)
+	for field, line := range lines {
+		kind, rest, _ := strings.Cut(field, ":")
+		at, _, _ := strings.Cut(line, " ")
+		seen, _ := strconv.ParseInt(at, 10, 64)
+		silence := max(0, r.age-time.Duration(seen)*time.Millisecond)
+		first, second, _ := strings.Cut(rest, ":")
+		id, _ := strconv.ParseUint(first, 16, 64)
+		switch {
+		case kind == "member" && silence < Trust:
+			r.members = append(r.members, member{field, id})
+		case kind == "reader":
+			lag, _ := strconv.ParseInt(second, 10, 64)
+			profile := Profile{id, time.Duration(lag) * time.Millisecond}
+			if silence < profileAlive {
+				r.readers = append(r.readers, profile)
+			} else if lastSilence < 0 || silence < lastSilence {
+				last, lastSilence = profile, silence
+			}
+		}
+	}
+	if r.readers == nil && lastSilence >= 0 {
+		r.readers = []Profile{last}
+	}
+	return r
+}

@@ -1,0 +1,64 @@
+// Package keyspace names the Redis keys and channels of one fleet.
+package keyspace
+
+import (
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/cespare/xxhash/v2"
+)
+
+const maxName = 200
+
+// Copies is how many copies of each generation a Cluster has room for, each in its own slot, so that
+// a read finds one on the node that holds its entry.
+const Copies = 64
+
+// Space holds the names. A fleet's name has no braces, so the first brace of a key ends it, and no
+// two fleets share a key. An entry's key has "{}" there, which also makes Cluster hash the whole key.
+type Space struct {
+	// Name is the fleet's name.
+	Name string
+	// Entries is the prefix of every entry's key.
+	Entries string
+
+	home        string
+	generations [Copies]string
+}
+
+// New checks a fleet's name and returns its space.
+func New(name string) (*Space, error) {
+	switch {
+	case name == "":
+		return nil, errors.New("the name is empty")
+	case len(name) > maxName:
+		return nil, fmt.Errorf("the name has %d bytes; the limit is %d", len(name), maxName)
+	case !utf8.ValidString(name) || strings.TrimSpace(name) != name ||
+		strings.ContainsFunc(name, func(r rune) bool { return r == '{' || r == '}' || !unicode.IsPrint(r) }):
+		return nil, fmt.Errorf("the name %q has a brace, an unprintable character or a space at one end", name)
+	}
+	s := &Space{Name: name, Entries: "corral:" + name + ":{}:", home: "corral:{" + name + "}:"}
+	for i := range s.generations {
+		s.generations[i] = "corral:{" + name + "#" + strconv.Itoa(i) + "}:generation"
+	}
+	return s, nil
+}
+
+// Home names a key or channel that the fleet shares. On Cluster they all live on one node.
+func (s *Space) Home(what string) string { return s.home + what }
+
+// Generation names a copy of the generation that Clear deletes.
+func (s *Space) Generation(copyIndex uint8) string { return s.generations[copyIndex%Copies] }
+
+// Tag names a copy of a tag's generation.
+func (s *Space) Tag(copyIndex uint8, tag string) string { return s.Generation(copyIndex) + ":" + tag }
+
+// KeyHash identifies an entry, by its Redis key, in messages and in the Bloom filter.
+func KeyHash(key []byte) uint64 { return xxhash.Sum64(key) }
+
+// TagHash identifies a tag in messages.
+func TagHash(tag string) uint64 { return ^xxhash.Sum64String(tag) }

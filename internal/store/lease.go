@@ -1,0 +1,249 @@
+package store
+
+import (
+	"time"
+
+	"github.com/corral/corral/internal/entry"
+	"github.com/corral/corral/internal/link"
+)
+
+const (
+	firstRest = 100 * time.Millisecond
+	maxRest   = time.Second
+	// failureMemory is how long a failure counts as "in a row" if nothing follows it.
+	failureMemory = 5 * time.Second
+
+	maxOrphans = 4096
+)
+
+// Rest returns how long a key is left alone after that many failed loads in a row.
+func Rest(failures uint8) time.Duration {
+	if failures < 2 {
+		return 0
+	}
+	return min(firstRest<<min(failures-2, 8), maxRest)
+}
+
+// Lease is one attempt at a key's mutex. Its token is used for no other.
+type Lease struct {
+	// Won reports that Claim took the lease. If not and Err is nil, the key had changed.
+	Won bool
+	// Repaired reports that Claim replaced a value of another Redis type.
+	Repaired bool
+	// Stored reports that Settle stored the record given to Fill.
+	Stored bool
+	// Revoked reports that Settle found the lease gone.
+	Revoked bool
+	// Waited reports that Settle found other instances waiting for a message.
+	Waited bool
+	// Err is why Redis did not confirm the last step.
+	Err error
+
+	view   *View
+	header entry.Header
+	owner  []byte
+	keep   bool // the entry's records are still there, under this lease
+
+	outdated bool // the view is known to be no basis for a claim
+
+	record  *entry.Record
+	failed  bool
+	discard bool
+}
+
+// Reset prepares l for a claim on the key as v saw it.
+func (l *Lease) Reset(v *View) { *l = Lease{view: v} }
+
+// Token identifies the lease.
+func (l *Lease) Token() uint64 { return l.header.Token }
+
+// Stamp identifies the generations that the lease was taken under.
+func (l *Lease) Stamp() uint64 { return l.header.Stamp }
+
+// Hold returns the Unix millisecond until which a replica may lack the key's last write.
+func (l *Lease) Hold() int64 { return l.header.Hold }
+
+// Fill makes Settle store r, and sets the fields of r that belong to the protocol.
+func (l *Lease) Fill(r *entry.Record) {
+	r.Token, r.Stamp, r.Generation = l.header.Token, l.header.Stamp, l.header.Generation
+	l.record = r
+}
+
+// Fail makes Settle count a failed load.
+func (l *Lease) Fail() { l.failed = true }
+
+// Discard makes Settle remove the old record: the row has changed into something that is not cached.
+func (l *Lease) Discard() { l.discard = true }
+
+// Claim tries to take the leases.
+func (s *Store) Claim(leases []*Lease) {
+	s.ensureGenerations(leases)
+	now := time.Now().UnixMilli()
+	ops := make([]link.Op, 0, len(leases))
+	for _, l := range leases {
+		if l.Err == nil && !l.outdated {
+			// Sent once: a late copy could revive a lease that an invalidation has revoked.
+			ops = append(ops, s.claimOp(l, now).Once())
+		}
+	}
+	s.Link.Run(ops)
+	for _, l := range leases {
+		if l.Err != nil || l.outdated {
+			continue
+		}
+		op := &ops[0]
+		ops = ops[1:]
+		l.Err, l.Won, l.Repaired = op.Err, op.Text == "OK" || op.Int() > 0, op.Int() == 2
+		if l.Err != nil {
+			s.adoptOrphan(l)
+		}
+	}
+}
+
+func (s *Store) claimOp(l *Lease, now int64) link.Op {
+	v := l.view
+	l.header = entry.Header{
+		Leased: true, Token: newToken(), Until: now + s.Lease.Milliseconds(), Failures: v.Failures(),
+		Generation: v.generations.copy, Stamp: v.generations.stamp,
+	}
+	if hold := max(v.entry.Hold, v.generations.hold); hold > now {
+		l.header.Hold = hold
+	}
+	header := entry.Encode(&l.header)
+	l.owner = header[:entry.OwnerSize]
+	if v.text == "" && !v.Contested {
+		return link.Command(v.Key, "set", v.Key, header, "nx", "px", s.leaseMS)
+	}
+	l.keep = v.entry.Hold > now || len(s.survivors(l, now, true)) > 0
+	return claimScript.On(v.Key, v.text[:min(len(v.text), entry.RevisionSize)], header, s.leaseMS, l.keep)
+}
+
+// survivors returns the records seen at the claim that are worth keeping. While the lease stands
+// nobody has invalidated them.
+func (s *Store) survivors(l *Lease, now int64, own bool) (records []entry.Record) {
+	for i := range l.view.entry.Records() {
+		r := &l.view.entry.Records()[i]
+		if r.Ends() > now && (r.Shape != s.Shape || own && r == l.view.Record()) {
+			records = append(records, *r)
+		}
+	}
+	return records
+}
+
+// Ticket is what renewing a lease takes. Unlike the Lease it may be used from any goroutine.
+type Ticket struct {
+	key   string
+	owner []byte
+}
+
+// Ticket returns the ticket of a lease that was won.
+func (l *Lease) Ticket() Ticket { return Ticket{l.view.Key, l.owner} }
+
+// Renew extends the leases that still stand, without waiting for the answer.
+func (s *Store) Renew(tickets []Ticket) {
+	deadline := entry.AppendTime(nil, time.Now().Add(s.Lease).UnixMilli())
+	ops := make([]link.Op, len(tickets))
+	for i, t := range tickets {
+		ops[i] = renewScript.On(t.key, t.owner, deadline, s.leaseMS)
+	}
+	s.Link.Send(ops...)
+}
+
+// Await asks for a message when the lease that v saw ends. It reports false if that has happened.
+func (s *Store) Await(v *View) bool {
+	op := s.Link.One(waitScript.On(v.Key, v.text[:entry.OwnerSize]))
+	return op.Err != nil || op.Int() == 1
+}
+
+// Settle ends leases that were won, each as Fill, Fail or Discard asked; with none of them, the
+// key goes back to how it was.
+func (s *Store) Settle(leases []*Lease) {
+	now := time.Now().UnixMilli()
+	ops := make([]link.Op, len(leases))
+	for i, l := range leases {
+		var records []entry.Record
+		if l.record != nil {
+			l.record.Shape = s.Shape
+			records = []entry.Record{*l.record}
+			ops = s.appendExtension(ops, l, now, l.record.Ends())
+		}
+		if l.keep {
+			records = append(records, s.survivors(l, now, l.record == nil && !l.discard)...)
+		}
+		ops[i] = settleOp(l, now, records[:min(len(records), entry.MaxRecords)])
+	}
+	s.Link.Run(ops)
+	if link.FirstError(ops[len(leases):]) != nil {
+		s.forgetExtensions()
+	}
+	for i, l := range leases {
+		const ended, waited, refused = 1, 2, 4
+		outcome := ops[i].Int()
+		if l.Err = ops[i].Err; l.Err != nil {
+			s.adoptOrphan(l)
+			continue
+		}
+		l.Revoked, l.Waited = outcome&ended == 0, outcome&waited != 0
+		l.Stored = l.record != nil && outcome&(ended|refused) == ended
+		if outcome&refused != 0 {
+			l.Err = ErrFull
+		}
+	}
+}
+
+func settleOp(l *Lease, now int64, records []entry.Record) link.Op {
+	h := l.header
+	h.Leased, h.Until = false, 0
+	switch {
+	case l.failed:
+		h.Failures = max(h.Failures, h.Failures+1) // it saturates
+		h.Until = now + Rest(h.Failures).Milliseconds()
+	case l.record != nil || l.discard:
+		h.Failures = 0
+	}
+	ends := h.Hold
+	if h.Failures > 0 {
+		ends = max(ends, now+failureMemory.Milliseconds())
+	}
+	for i := range records {
+		ends = max(ends, records[i].Ends())
+	}
+	switch {
+	case ends >= entry.Forever:
+		return settleScript.On(l.view.Key, l.owner, entry.Encode(&h, records...), 0)
+	case ends > now || l.record != nil:
+		return settleScript.On(l.view.Key, l.owner, entry.Encode(&h, records...), max(ends-now, 1))
+	default:
+		return settleScript.On(l.view.Key, l.owner, "", 0)
+	}
+}
+
+// adoptOrphan remembers a lease that may stand in Redis with nobody behind it.
+func (s *Store) adoptOrphan(l *Lease) {
+	if link.Refused(l.Err) && !l.Won {
+		return
+	}
+	op := settleOp(&Lease{view: l.view, header: l.header, owner: l.owner}, time.Now().UnixMilli(), nil)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if len(s.orphans) < maxOrphans {
+		s.orphans = append(s.orphans, op)
+	}
+}
+
+// ReleaseOrphans frees leases whose claim or end went unanswered, so that nobody has to wait them out.
+func (s *Store) ReleaseOrphans() {
+	s.mu.Lock()
+	ops := s.orphans
+	s.orphans = nil
+	s.mu.Unlock()
+
+	s.Link.Run(ops)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, op := range ops {
+		if op.Err != nil && !link.Refused(op.Err) && len(s.orphans) < maxOrphans {
+			s.orphans = append(s.orphans, op.Again())
+		}
+	}
+}

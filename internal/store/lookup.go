@@ -1,0 +1,214 @@
+package store
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/corral/corral/internal/entry"
+	"github.com/corral/corral/internal/link"
+)
+
+// A lease with its key to itself ends with the key, by Redis's clock. Its deadline, which is by the
+// holder's clock, counts only once no skew could explain it.
+const skewAllowance = 60_000
+
+// ErrBarred is the error of a view whose key was not read, because of View.Barred.
+var ErrBarred = errors.New("an invalidation of the key is pending")
+
+// View is what Redis held for a key at one moment. The caller sets the fields above Err.
+type View struct {
+	Key  string
+	Tags []string
+	// Barred holds the copies of the generations that must not be believed, because an invalidation
+	// of this key has yet to reach their node.
+	Barred CopySet
+	// Contested says that a claim on the absent key has failed, so it may hold something that a
+	// read does not show: an empty string, or another Redis type.
+	Contested bool
+
+	// Err is why Redis gave no answer. The other fields are then unset.
+	Err error
+	// Now is the Unix time of the answer in milliseconds.
+	Now int64
+	// Left is how long the key had left to live, if the store reads that and the key expires.
+	Left time.Duration
+	// Damaged reports bytes that are no entry.
+	Damaged bool
+
+	entry  entry.Entry
+	text   string
+	record int8 // 1 + the place of this shape's record, if no Clear or tag has voided it
+	// headerCurrent reports that no Clear or tag has voided the header.
+	headerCurrent bool
+	generations   generations
+}
+
+// Record returns this shape's record, whatever its age, or nil.
+func (v *View) Record() *entry.Record {
+	if v.record == 0 {
+		return nil
+	}
+	return &v.entry.Records()[v.record-1]
+}
+
+// Holder returns the token of the lease that stands, or zero.
+func (v *View) Holder() uint64 {
+	h := &v.entry.Header
+	if !v.headerCurrent || !h.Leased {
+		return 0
+	}
+	ends := h.Until
+	if len(v.text) == entry.HeaderSize && h.Failures == 0 && h.Hold == 0 {
+		ends += skewAllowance
+	}
+	if v.Now >= ends {
+		return 0
+	}
+	return h.Token
+}
+
+// HolderStamp returns the generations under which that lease was taken.
+func (v *View) HolderStamp() uint64 { return v.entry.Stamp }
+
+// Failures returns how many loads of the key have failed in a row.
+func (v *View) Failures() uint8 {
+	if !v.headerCurrent {
+		return 0
+	}
+	return v.entry.Failures
+}
+
+// Resting reports that the key's loads keep failing and the next one is not due yet.
+func (v *View) Resting() bool {
+	return v.Failures() > 0 && !v.entry.Leased && v.Now < v.entry.Until &&
+		v.entry.Until-v.Now <= 2*maxRest.Milliseconds()
+}
+
+var opLists = sync.Pool{New: func() any { return new([]link.Op) }}
+
+// Lookup fills in views. It returns an error only if ctx ends.
+func (s *Store) Lookup(ctx context.Context, views []*View) error {
+	list := opLists.Get().(*[]link.Op)
+	ops, previous := (*list)[:0], -1
+	for _, v := range views {
+		*v = View{Key: v.Key, Tags: v.Tags, Barred: v.Barred, Contested: v.Contested}
+		v.generations.copy = s.copyFor(ctx, v.Key)
+		if v.Barred.Has(v.generations.copy) {
+			v.Err = ErrBarred
+			continue
+		}
+		ops = append(ops, link.Read(v.Key))
+		if s.ReadTTL {
+			ops = append(ops, link.Command(v.Key, "pttl", v.Key))
+		}
+		if len(v.Tags) > 0 || previous != int(v.generations.copy) {
+			ops = s.appendGenerationReads(ops, v.generations.copy, v.Tags)
+			previous = sharableCopy(v)
+		}
+	}
+	if err := s.Link.Do(ctx, ops); err != nil {
+		return err
+	}
+
+	now, rest, elsewhere := time.Now().UnixMilli(), ops, false
+	var current generations
+	previous = -1
+	for _, v := range views {
+		if v.Now = now; v.Err != nil {
+			continue
+		}
+		read := &rest[0]
+		rest = rest[1:]
+		if s.ReadTTL {
+			v.Left, rest = time.Duration(rest[0].Int())*time.Millisecond, rest[1:]
+		}
+		if len(v.Tags) > 0 || previous != int(v.generations.copy) {
+			current, rest = digest(v.generations.copy, rest[:1+len(v.Tags)]), rest[1+len(v.Tags):]
+			previous = sharableCopy(v)
+		}
+		v.generations = current
+		if v.Err = read.Err; v.Err == nil {
+			v.Err = current.err
+		}
+		if v.Err != nil || read.Text == "" {
+			continue
+		}
+		v.text = read.Text
+		if v.Damaged = v.entry.Parse(v.text) != nil; v.Damaged {
+			v.entry = entry.Entry{}
+			continue
+		}
+		s.judge(v, &current)
+		elsewhere = elsewhere || s.Link.Sharded() && s.otherCopies(v) != nil
+	}
+	clear(ops)
+	*list = ops
+	opLists.Put(list)
+	if elsewhere {
+		return s.judgeByOtherCopies(ctx, views)
+	}
+	return nil
+}
+
+// sharableCopy returns the copy whose generations the next view may share with v, or -1.
+func sharableCopy(v *View) int {
+	if len(v.Tags) > 0 {
+		return -1
+	}
+	return int(v.generations.copy)
+}
+
+// judge accepts the parts of v's entry that were made under g.
+func (s *Store) judge(v *View, g *generations) {
+	if !g.complete || v.Barred.Has(g.copy) {
+		return
+	}
+	if v.entry.Generation == g.copy && v.entry.Stamp == g.stamp {
+		v.headerCurrent = true
+	}
+	for i := range v.entry.Records() {
+		if r := &v.entry.Records()[i]; r.Shape == s.Shape && r.Generation == g.copy && r.Stamp == g.stamp {
+			v.record = int8(i + 1)
+		}
+	}
+}
+
+// otherCopies lists the copies that v's entry was stamped from, other than the one read with it.
+// There are some after slots have moved.
+func (s *Store) otherCopies(v *View) (copies []uint8) {
+	if v.text == "" || v.Damaged {
+		return nil
+	}
+	if v.entry.Generation != v.generations.copy {
+		copies = append(copies, v.entry.Generation)
+	}
+	for i := range v.entry.Records() {
+		r := &v.entry.Records()[i]
+		if r.Shape == s.Shape && r.Generation != v.generations.copy && r.Generation != v.entry.Generation {
+			copies = append(copies, r.Generation)
+		}
+	}
+	return copies
+}
+
+func (s *Store) judgeByOtherCopies(ctx context.Context, views []*View) error {
+	var ops []link.Op
+	for _, v := range views {
+		for _, copyIndex := range s.otherCopies(v) {
+			ops = s.appendGenerationReads(ops, copyIndex, v.Tags)
+		}
+	}
+	if err := s.Link.Do(ctx, ops); err != nil {
+		return err
+	}
+	for _, v := range views {
+		for _, copyIndex := range s.otherCopies(v) {
+			g := digest(copyIndex, ops[:1+len(v.Tags)])
+			ops = ops[1+len(v.Tags):]
+			s.judge(v, &g)
+		}
+	}
+	return nil
+}

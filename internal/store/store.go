@@ -1,0 +1,81 @@
+// Package store is the protocol for entries in Redis, on bytes: look up, take the lease, renew it,
+// fill or release, and invalidate. Every write is checked against the lease's token, so a load
+// that began before an invalidation can never store its result after it.
+package store
+
+import (
+	_ "embed"
+	"errors"
+	"math/rand/v2"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/corral/corral/internal/keyspace"
+	"github.com/corral/corral/internal/link"
+)
+
+var (
+	//go:embed claim.lua
+	claimSource string
+	//go:embed renew.lua
+	renewSource string
+	//go:embed wait.lua
+	waitSource string
+	//go:embed settle.lua
+	settleSource string
+	//go:embed drop.lua
+	dropSource string
+	//go:embed generation.lua
+	generationSource string
+	//go:embed outlive.lua
+	outliveSource string
+	//go:embed allowance.lua
+	allowanceSource string
+
+	claimScript      = link.NewScript(claimSource)
+	renewScript      = link.NewScript(renewSource)
+	waitScript       = link.NewScript(waitSource)
+	settleScript     = link.NewScript(settleSource)
+	dropScript       = link.NewScript(dropSource).Alone()
+	generationScript = link.NewScript(generationSource)
+	outliveScript    = link.NewScript(outliveSource)
+	allowanceScript  = link.NewScript(allowanceSource)
+)
+
+// ErrFull reports a value that Redis would not take.
+var ErrFull = errors.New("the value was refused, as by a Redis that is out of memory")
+
+// Config says whose entries a Store handles.
+type Config struct {
+	Link  *link.Link
+	Space *keyspace.Space
+	// Shape selects this build's record in an entry.
+	Shape uint64
+	// Lease is how long a lease stands without renewal.
+	Lease time.Duration
+	// LoadTime is the longest a load may take. Generations outlive entries by more than that.
+	LoadTime time.Duration
+	// ReadTTL makes Lookup ask how long each key has left.
+	ReadTTL bool
+}
+
+// Store reads and writes the entries of one fleet.
+type Store struct {
+	Config
+	leaseMS any // boxed once, for commands
+
+	copies   atomic.Pointer[copyChoice]
+	extended [256]atomic.Pointer[extension]
+
+	mu      sync.Mutex
+	orphans []link.Op
+}
+
+// New returns a store.
+func New(config Config) *Store {
+	return &Store{Config: config, leaseMS: config.Lease.Milliseconds()}
+}
+
+// newToken returns a number that no other lease has had. It is never zero.
+func newToken() uint64 { return rand.Uint64() | 1 }
