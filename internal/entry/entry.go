@@ -26,7 +26,7 @@ const (
 	recordFixedSize = 32
 )
 
-// Forever, as a number of milliseconds, is a span with no end. Added to a date it does not overflow.
+// Forever is a span of milliseconds with no end. Added to a date it does not overflow.
 const Forever = 1 << 60
 
 const (

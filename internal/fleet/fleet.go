@@ -139,7 +139,7 @@ func (f *Fleet) beat(ctx context.Context) time.Duration {
 		}
 		f.profileDue = mono.Now() + profileBeat
 	}
-	subscribed, problem := h.state(f.channels)
+	subscribed, problem := h.subscribed(f.channels...), h.lastProblem()
 	f.watchHearing(subscribed, problem)
 	if !subscribed {
 		// Renewing would make every writer wait for an acknowledgement that cannot come.

@@ -114,12 +114,17 @@ func (h *hub) leaving(channel string) bool {
 	return h.confirmed[channel] && h.listeners[channel] == nil
 }
 
-// state reports whether messages on all of channels arrive, and if not, the reason when one is known.
-func (h *hub) state(channels []string) (subscribed bool, problem error) {
+// subscribed reports whether messages arrive on the inbox and on all of channels.
+func (h *hub) subscribed(channels ...string) bool {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	missing := slices.ContainsFunc(channels, func(channel string) bool { return !h.confirmed[channel] })
-	return h.confirmed[h.inbox] && !missing, h.problem
+	return h.confirmed[h.inbox] && !slices.ContainsFunc(channels, func(channel string) bool { return !h.confirmed[channel] })
+}
+
+func (h *hub) lastProblem() error {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.problem
 }
 
 // everyone calls fn for each fleet on the hub, perhaps more than once.

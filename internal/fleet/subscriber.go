@@ -70,7 +70,7 @@ func (h *hub) serve(ctx context.Context) error {
 		case <-h.changed:
 			err = h.reconcile(ctx, conn, asked)
 		case <-ping.C:
-			if subscribed, _ := h.state(nil); !subscribed && unanswered.Load() < 0 {
+			if !h.subscribed() && unanswered.Load() < 0 {
 				err = h.reconcile(ctx, conn, asked) // refused: there is nothing to keep alive
 			} else if unanswered.Add(1) > silentPings {
 				err = errSilent

@@ -25,7 +25,7 @@ const (
 
 var (
 	// ErrPending marks an invalidation that is queued, not delivered.
-	ErrPending = errors.New("corral: invalidation pending")
+	ErrPending = errors.New("the invalidation is pending")
 
 	errSpelling = errors.New("a Loader of this name spells its keys differently, so the invalidation " +
 		"did not reach its entries: use the same key type and the same WithKeyFunc everywhere")

@@ -10,8 +10,8 @@ import (
 const (
 	firstRest = 100 * time.Millisecond
 	maxRest   = time.Second
-	// failureMemory is how long a failure counts as "in a row" if nothing follows it.
-	failureMemory = 5 * time.Second
+	// FailureMemory is how long a failure counts as "in a row" if nothing follows it.
+	FailureMemory = 5 * time.Second
 
 	maxOrphans = 4096
 )
@@ -203,7 +203,7 @@ func settleOp(l *Lease, now int64, records []entry.Record) link.Op {
 	}
 	ends := h.Hold
 	if h.Failures > 0 {
-		ends = max(ends, now+failureMemory.Milliseconds())
+		ends = max(ends, now+FailureMemory.Milliseconds())
 	}
 	for i := range records {
 		ends = max(ends, records[i].Ends())

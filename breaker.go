@@ -1,0 +1,97 @@
+package corral
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/sony/gobreaker/v2"
+)
+
+const (
+	// The breaker opens when loads of this many different keys fail with no success between them.
+	breakerKeys = 10
+	breakerRest = time.Second
+)
+
+var (
+	errBreakerOpen = fmt.Errorf("%w: the database is failing, and the breaker is giving it a rest", ErrOverloaded)
+	errNotCounted  = errors.New("not counted")
+)
+
+// BreakerState is the state of the breaker that gives a failing database a rest.
+type BreakerState uint8
+
+// The states of the breaker.
+const (
+	// BreakerClosed lets loads through.
+	BreakerClosed = BreakerState(gobreaker.StateClosed)
+	// BreakerHalfOpen lets one load through at a time, to see whether the database is back.
+	BreakerHalfOpen = BreakerState(gobreaker.StateHalfOpen)
+	// BreakerOpen refuses loads.
+	BreakerOpen = BreakerState(gobreaker.StateOpen)
+)
+
+func (s BreakerState) String() string { return gobreaker.State(s).String() }
+
+// breaker is the Guard for a database that fails. Each key counts once in a run of failures, so one
+// that always fails can neither open the breaker nor keep it open.
+type breaker struct {
+	circuit *gobreaker.TwoStepCircuitBreaker[struct{}]
+	changed func(BreakerState)
+	told    atomic.Uint32
+
+	mu      sync.Mutex
+	counted []uint64
+	failing atomic.Bool
+}
+
+func newBreaker(in *instance) *breaker {
+	return &breaker{changed: in.breakerChanged, circuit: gobreaker.NewTwoStepCircuitBreaker[struct{}](gobreaker.Settings{
+		Timeout:     breakerRest,
+		ReadyToTrip: func(counts gobreaker.Counts) bool { return counts.ConsecutiveFailures >= breakerKeys },
+		IsExcluded:  func(err error) bool { return errors.Is(err, errNotCounted) },
+	})}
+}
+
+func (b *breaker) state() BreakerState { return BreakerState(b.circuit.State()) }
+
+// Admit implements Guard.
+func (b *breaker) Admit(_ context.Context, load LoadInfo) (func(error), error) {
+	done, err := b.circuit.Allow()
+	if err != nil {
+		return nil, errBreakerOpen
+	}
+	return func(err error) {
+		wasFailing := b.failing.Load()
+		if done(b.verdict(load.origin, err)); wasFailing {
+			// Not from gobreaker's callback, which would run users' observers under its lock.
+			if state := b.state(); b.told.Swap(uint32(state)) != uint32(state) {
+				b.changed(state)
+			}
+		}
+	}, nil
+}
+
+func (b *breaker) verdict(origin uint64, err error) error {
+	if err == nil && !b.failing.Load() {
+		return nil
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	switch {
+	case err == nil:
+		b.counted = nil
+		b.failing.Store(b.state() != BreakerClosed)
+	case !blamesKey(err), errors.Is(err, context.Canceled), slices.Contains(b.counted, origin):
+		return errNotCounted
+	default:
+		b.counted = append(b.counted[max(0, len(b.counted)-4*breakerKeys):], origin)
+		b.failing.Store(true)
+	}
+	return err
+}

@@ -1,0 +1,210 @@
+package corral
+
+import (
+	"errors"
+	"fmt"
+	"reflect"
+	"sync"
+
+	"github.com/cespare/xxhash/v2"
+	"github.com/klauspost/compress/s2"
+
+	"github.com/corral/corral/internal/entry"
+	"github.com/corral/corral/internal/tasks"
+	"github.com/corral/corral/internal/value"
+)
+
+const (
+	maxValueSize = 8 << 20
+	compressFrom = 4 << 10
+)
+
+// WithCodec replaces the default codec, and waives its check that V can be stored intact:
+//
+//	corral.WithCodec(json.Marshal, json.Unmarshal)
+//	corral.WithCodec(proto.Marshal, proto.Unmarshal)
+//
+// The functions are given a pointer: V itself if it is one, and otherwise a *V.
+func WithCodec[T any](marshal func(T) ([]byte, error), unmarshal func([]byte, T) error) Setting {
+	return func(c *config) {
+		c.require(marshal != nil && unmarshal != nil, "WithCodec: a function is nil")
+		c.userCodec = &userCodec{
+			takes:     reflect.TypeFor[T](),
+			marshal:   func(pointer any) ([]byte, error) { return marshal(pointer.(T)) },
+			unmarshal: func(data []byte, pointer any) error { return unmarshal(data, pointer.(T)) },
+		}
+	}
+}
+
+// WithSharedValues lets callers share one copy of a value, which saves making one for each. No caller
+// may then change a value, or anything it points to.
+func WithSharedValues() Setting { return func(c *config) { c.sharedValues = true } }
+
+type userCodec struct {
+	takes     reflect.Type
+	marshal   func(pointer any) ([]byte, error)
+	unmarshal func(data []byte, pointer any) error
+}
+
+// held is a value that several callers draw on.
+type held[V any] struct {
+	value V
+	// payload is its encoding. A user's codec makes copies from it.
+	payload string
+	null    bool
+}
+
+// codec encodes, decodes and copies values, with either the default plan or the user's functions.
+type codec[V any] struct {
+	plan      *value.Plan[V]
+	user      *userCodec
+	shape     uint64
+	pointee   reflect.Type // if V is a pointer
+	shareable bool         // callers need no copy
+}
+
+func newCodec[V any](c *config) (*codec[V], error) {
+	cd := &codec[V]{user: c.userCodec, shareable: c.sharedValues || value.Immutable[V]()}
+	if t := reflect.TypeFor[V](); t.Kind() == reflect.Pointer {
+		cd.pointee = t.Elem()
+	}
+	var err error
+	if cd.user == nil {
+		cd.plan, err = value.NewPlan[V]()
+		cd.shape = value.Shape[V]()
+	} else {
+		if given := reflect.TypeOf(cd.pointerTo(new(V))); !given.AssignableTo(cd.user.takes) {
+			err = fmt.Errorf("WithCodec: its functions take a %v, but would be given a %v", cd.user.takes, given)
+		}
+		cd.shape = value.TagShape[V]() ^ xxhash.Sum64String("codec "+cd.user.takes.String())
+	}
+	if c.tags != nil {
+		// Builds with and without tags cannot check each other's entries.
+		cd.shape = ^cd.shape
+	}
+	return cd, err
+}
+
+func (c *codec[V]) pointerTo(v *V) any {
+	if c.pointee != nil {
+		return *v
+	}
+	return v
+}
+
+func (c *codec[V]) isNilPointer(v *V) bool {
+	return c.pointee != nil && reflect.ValueOf(*v).IsNil()
+}
+
+var scratch = sync.Pool{New: func() any { return new([]byte) }}
+
+// withScratch lends fn an empty buffer, and keeps the one it returns.
+func withScratch(fn func(buf []byte) []byte) {
+	buf := scratch.Get().(*[]byte)
+	if *buf = fn((*buf)[:0]); cap(*buf) <= 2*maxValueSize {
+		scratch.Put(buf)
+	}
+}
+
+// encode sets h.payload.
+func (c *codec[V]) encode(h *held[V]) (err error) {
+	if c.user != nil {
+		var data []byte
+		if data, err = c.user.marshal(c.pointerTo(&h.value)); err != nil {
+			return fmt.Errorf("the codec's marshal function returned a %T", err) // its text may quote the value
+		}
+		h.payload = string(data)
+		return nil
+	}
+	withScratch(func(buf []byte) []byte {
+		buf, err = c.plan.Append(buf, &h.value)
+		h.payload = string(buf)
+		return buf
+	})
+	return err
+}
+
+func (c *codec[V]) decode(payload string) (V, error) {
+	if c.user == nil {
+		return c.plan.Decode(payload)
+	}
+	return c.decodeByUser(payload)
+}
+
+func (c *codec[V]) decodeByUser(payload string) (V, error) {
+	v := new(V)
+	if c.pointee != nil {
+		reflect.ValueOf(v).Elem().Set(reflect.New(c.pointee))
+	}
+	err := tasks.Protect(func() error {
+		if err := c.user.unmarshal([]byte(payload), c.pointerTo(v)); err != nil {
+			return fmt.Errorf("the codec's unmarshal function returned a %T", err)
+		}
+		return nil
+	})
+	return *v, err
+}
+
+func (c *codec[V]) copyOf(h *held[V]) (V, error) {
+	if c.user != nil {
+		return c.decodeByUser(h.payload)
+	}
+	return c.plan.Copy(&h.value)
+}
+
+// size estimates the heap that h holds.
+func (c *codec[V]) size(h *held[V]) int {
+	if c.user != nil {
+		return 3 * len(h.payload)
+	}
+	return c.plan.Size(&h.value)
+}
+
+// pack puts a payload in a record, compressed if that pays.
+func pack(r *entry.Record, payload string) {
+	if r.Payload = payload; len(payload) < compressFrom {
+		return
+	}
+	withScratch(func(buf []byte) []byte {
+		buf = s2.Encode(buf[:cap(buf)], []byte(payload))
+		if len(buf) < len(payload)-len(payload)/4 {
+			r.Payload, r.Compressed = string(buf), true
+		}
+		return buf
+	})
+}
+
+func unpack(r *entry.Record) (payload string, err error) {
+	if !r.Compressed {
+		return r.Payload, nil
+	}
+	packed := []byte(r.Payload)
+	if size, err := s2.DecodedLen(packed); err != nil || size > maxValueSize {
+		return "", errors.New("the compressed payload is damaged")
+	}
+	withScratch(func(buf []byte) []byte {
+		buf, err = s2.Decode(buf[:cap(buf)], packed)
+		payload = string(buf)
+		return buf
+	})
+	return payload, err
+}
+
+// decode reads a record into h, and reports whether it was sound.
+func (l *Loader[K, V]) decode(r *entry.Record, h *held[V]) bool {
+	if h.null = r.Null; h.null {
+		return true
+	}
+	payload, err := unpack(r)
+	if err == nil {
+		h.value, err = l.codec.decode(payload)
+	}
+	if err != nil {
+		l.damaged(err)
+		return false
+	}
+	if l.codec.user != nil {
+		h.payload = payload
+	}
+	return true
+}

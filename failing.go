@@ -1,0 +1,48 @@
+package corral
+
+import (
+	"math"
+	"sync/atomic"
+	"time"
+
+	"github.com/corral/corral/internal/fence"
+	"github.com/corral/corral/internal/mono"
+	"github.com/corral/corral/internal/store"
+)
+
+// failingKeys paces the loads of keys that keep failing while Redis, which does that for the whole
+// fleet, is out of reach. Keys that share a place forget each other's failures.
+type failingKeys [1024]atomic.Pointer[failure]
+
+type failure struct {
+	hash  uint64
+	count uint8
+	at    time.Duration
+	mark  fence.Mark
+}
+
+func (t *failingKeys) place(hash uint64) *atomic.Pointer[failure] { return &t[hash%uint64(len(t))] }
+
+func (t *failingKeys) last(fences *fence.Table, hash uint64) *failure {
+	f := t.place(hash).Load()
+	if f == nil || f.hash != hash || mono.Now()-f.at > store.FailureMemory || !fences.Stands(&f.mark) {
+		return &failure{}
+	}
+	return f
+}
+
+func (t *failingKeys) resting(fences *fence.Table, hash uint64) bool {
+	f := t.last(fences, hash)
+	return mono.Now() < f.at+store.Rest(f.count)
+}
+
+func (t *failingKeys) failed(fences *fence.Table, hash uint64, mark fence.Mark) {
+	count := min(t.last(fences, hash).count, math.MaxUint8-1) + 1
+	t.place(hash).Store(&failure{hash, count, mono.Now(), mark})
+}
+
+func (t *failingKeys) succeeded(hash uint64) {
+	if f := t.place(hash).Load(); f != nil && f.hash == hash {
+		t.place(hash).CompareAndSwap(f, nil)
+	}
+}

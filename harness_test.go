@@ -1,0 +1,413 @@
+package corral_test
+
+import (
+	"bytes"
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"iter"
+	"log/slog"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+	"github.com/redis/go-redis/v9/logging"
+	"go.uber.org/goleak"
+
+	"github.com/corral/corral"
+	"github.com/corral/corral/internal/testenv"
+)
+
+// patience is how long a test waits for something that must happen. It is no speed target.
+const patience = 15 * time.Second
+
+var (
+	ctx     = context.Background()
+	errDown = errors.New("the database is down")
+)
+
+func TestMain(m *testing.M) {
+	logging.Disable()
+	goleak.VerifyTestMain(m,
+		// go-redis's own, which can outlive a client that was closed while its server was down.
+		goleak.IgnoreAnyFunction("github.com/redis/go-redis/v9/internal/pool.(*ConnPool).tryDial"),
+		goleak.IgnoreAnyFunction("github.com/redis/go-redis/v9.(*clusterStateHolder).LazyReload.func1"),
+	)
+}
+
+type row struct {
+	ID      int
+	Version int
+	Labels  []string
+}
+
+type (
+	loader = corral.Loader[int, row]
+	option = corral.Option[int, row]
+)
+
+// table is a database whose queries a test can count, fail and hold.
+type table struct {
+	mu       sync.Mutex
+	versions map[int]int
+	loads    map[int]int
+	batches  [][]int
+	running  int
+	peak     int
+	scans    int
+	// during runs in each query, after the rows have been read.
+	during func(ctx context.Context, ids []int) error
+}
+
+// newTable has the rows 1 to rows, at version 1.
+func newTable(rows int) *table {
+	db := &table{versions: map[int]int{}, loads: map[int]int{}}
+	for id := 1; id <= rows; id++ {
+		db.versions[id] = 1
+	}
+	return db
+}
+
+func (db *table) locked(fn func()) {
+	db.mu.Lock()
+	defer db.mu.Unlock()
+	fn()
+}
+
+func (db *table) query(ctx context.Context, ids []int) (map[int]row, error) {
+	rows := map[int]row{}
+	var during func(context.Context, []int) error
+	db.locked(func() {
+		for _, id := range ids {
+			if db.loads[id]++; db.versions[id] > 0 {
+				rows[id] = row{id, db.versions[id], []string{"as loaded"}}
+			}
+		}
+		db.running++
+		db.peak, during = max(db.peak, db.running), db.during
+	})
+	defer db.locked(func() { db.running-- })
+	if during != nil {
+		if err := during(ctx, ids); err != nil {
+			return nil, err
+		}
+	}
+	return rows, nil
+}
+
+func (db *table) one(ctx context.Context, id int) (row, error) {
+	rows, err := db.query(ctx, []int{id})
+	if _, found := rows[id]; err == nil && !found {
+		err = sql.ErrNoRows
+	}
+	return rows[id], err
+}
+
+func (db *table) many(ctx context.Context, ids []int) (map[int]row, error) {
+	db.locked(func() { db.batches = append(db.batches, slices.Clone(ids)) })
+	return db.query(ctx, ids)
+}
+
+func (db *table) ids(ctx context.Context) iter.Seq2[int, error] {
+	var ids []int
+	db.locked(func() { db.scans, ids = db.scans+1, slices.Collect(maps.Keys(db.versions)) })
+	return corral.KeysOf(ids...)(ctx)
+}
+
+// write updates or inserts rows.
+func (db *table) write(ids ...int) {
+	db.locked(func() {
+		for _, id := range ids {
+			db.versions[id]++
+		}
+	})
+}
+
+func (db *table) remove(id int) { db.locked(func() { delete(db.versions, id) }) }
+
+func (db *table) on(during func(context.Context, []int) error) {
+	db.locked(func() { db.during = during })
+}
+
+func (db *table) failWith(err error) { db.on(func(context.Context, []int) error { return err }) }
+
+func (db *table) read(field *int) (n int) {
+	db.locked(func() { n = *field })
+	return n
+}
+
+func (db *table) loadsOf(ids ...int) (n int) {
+	db.locked(func() {
+		for _, id := range ids {
+			n += db.loads[id]
+		}
+	})
+	return n
+}
+
+func (db *table) allBatches() (batches [][]int) {
+	db.locked(func() { batches = slices.Clone(db.batches) })
+	return batches
+}
+
+// gate holds queries after they have read their rows.
+type gate struct {
+	arrived chan struct{}
+	opened  chan struct{}
+	open    func()
+}
+
+// hold stops the next n queries at a gate.
+func (db *table) hold(t *testing.T, n int) *gate {
+	g := &gate{arrived: make(chan struct{}, n), opened: make(chan struct{})}
+	g.open = sync.OnceFunc(func() { close(g.opened) })
+	t.Cleanup(g.open)
+	var seen atomic.Int64
+	db.on(func(ctx context.Context, _ []int) error {
+		if seen.Add(1) > int64(n) {
+			return nil
+		}
+		g.arrived <- struct{}{}
+		select {
+		case <-g.opened:
+			return nil
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	})
+	return g
+}
+
+func (g *gate) await(t *testing.T) {
+	t.Helper()
+	receive(t, g.arrived)
+}
+
+func receive[T any](t *testing.T, ch <-chan T) (value T) {
+	t.Helper()
+	select {
+	case value = <-ch:
+	case <-time.After(patience):
+		t.Fatal("nothing arrived")
+	}
+	return value
+}
+
+// world is a fleet under test: one Redis, one name and one table.
+type world struct {
+	*testing.T
+	db      *table
+	name    string
+	connect func() redis.UniversalClient
+	admin   redis.UniversalClient
+	base    []option
+	logs    logBuffer
+}
+
+var fleets atomic.Int64
+
+func newWorld(t *testing.T, connect func(*testing.T) redis.UniversalClient) *world {
+	w := &world{T: t, db: newTable(1000), name: fmt.Sprint("fleet", fleets.Add(1))}
+	w.connect = func() redis.UniversalClient { return connect(t) }
+	w.admin = w.connect()
+	// Tests that are not about timeouts must not meet one on a busy machine.
+	w.base = []option{corral.WithRedisTimeout(patience), corral.WithLogger(slog.New(slog.NewTextHandler(&w.logs, nil)))}
+	return w
+}
+
+func dial(t *testing.T, options *redis.Options) *redis.Client {
+	client := redis.NewClient(options)
+	t.Cleanup(func() { _ = client.Close() })
+	return client
+}
+
+func at(addr string) func(*testing.T) redis.UniversalClient {
+	return func(t *testing.T) redis.UniversalClient { return dial(t, &redis.Options{Addr: addr}) }
+}
+
+// simpleWorld has a Redis to itself, which is the embedded one if there is no other.
+func simpleWorld(t *testing.T) *world {
+	t.Parallel()
+	return newWorld(t, at(testenv.AnyRedis(t)))
+}
+
+// realWorld has a redis-server to itself.
+func realWorld(t *testing.T, args ...string) (*world, *testenv.RedisServer) {
+	t.Parallel()
+	server := testenv.Redis(t, args...)
+	return newWorld(t, at(server.Addr)), server
+}
+
+// instance starts a Loader on a client of its own.
+func (w *world) instance(options ...option) *loader { return w.instanceOn(w.connect(), options...) }
+
+func (w *world) instanceOn(rdb redis.UniversalClient, options ...option) *loader {
+	w.Helper()
+	return open(w.T, rdb, w.name, w.db.one, slices.Concat(w.base, options)...)
+}
+
+// proxied starts a Loader that reaches the server through a proxy, with the default Redis timeout.
+func (w *world) proxied(server *testenv.RedisServer, options ...option) (*loader, *testenv.FaultProxy) {
+	proxy := testenv.Proxy(w.T, server.Addr)
+	return w.instanceOn(at(proxy.Addr)(w.T), append([]option{usualTimeout}, options...)...), proxy
+}
+
+var usualTimeout = corral.WithRedisTimeout(200 * time.Millisecond)
+
+func open[K comparable, V any](
+	t *testing.T, rdb redis.UniversalClient, name string, load func(context.Context, K) (V, error), options ...corral.Option[K, V],
+) *corral.Loader[K, V] {
+	t.Helper()
+	defaults := []corral.Option[K, V]{corral.WithRedisTimeout(patience), corral.WithLogger(slog.New(slog.DiscardHandler))}
+	l, err := corral.New(rdb, name, load, append(defaults, options...)...)
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() {
+		if err := l.Close(); err != nil && !errors.Is(err, corral.ErrPending) {
+			t.Error(err)
+		}
+	})
+	return l
+}
+
+func (w *world) key(id int) string { return fmt.Sprintf("corral:%s:{}:%d", w.name, id) }
+
+func (w *world) exists(id int) bool {
+	w.Helper()
+	// A script, so that no replica answers.
+	n, err := w.admin.Eval(ctx, "return redis.call('EXISTS', KEYS[1])", []string{w.key(id)}).Int()
+	w.ok(err)
+	return n == 1
+}
+
+func (w *world) ok(err error) {
+	w.Helper()
+	if err != nil {
+		w.Fatal(err)
+	}
+}
+
+func (w *world) is(err, target error) {
+	w.Helper()
+	if !errors.Is(err, target) {
+		w.Fatalf("got the error %v, want one that matches %v", err, target)
+	}
+}
+
+func (w *world) mentions(err error, text string) {
+	w.Helper()
+	if err == nil || !strings.Contains(err.Error(), text) {
+		w.Fatalf("got the error %v, want one that mentions %q", err, text)
+	}
+}
+
+func equal[T comparable](w *world, what string, got, want T) {
+	w.Helper()
+	if got != want {
+		w.Fatalf("%s: got %v, want %v", what, got, want)
+	}
+}
+
+func (w *world) atMost(what string, got, most int) {
+	w.Helper()
+	if got > most {
+		w.Fatalf("%s: got %d, want at most %d", what, got, most)
+	}
+}
+
+// version reads a row; zero stands for "not found".
+func (w *world) version(l *loader, id int) (int, corral.Info) {
+	w.Helper()
+	r, info, err := l.GetInfo(ctx, id)
+	if err != nil && !errors.Is(err, corral.ErrNotFound) {
+		w.Fatalf("reading row %d: %v", id, err)
+	}
+	return r.Version, info
+}
+
+func (w *world) sees(l *loader, id, version int) corral.Info {
+	w.Helper()
+	got, info := w.version(l, id)
+	if got != version {
+		w.Fatalf("row %d: got version %d from %v, want %d", id, got, info.Source, version)
+	}
+	return info
+}
+
+// settlesOn reads a row until the answer comes from source.
+func (w *world) settlesOn(source corral.Source, l *loader, id, version int) {
+	w.Helper()
+	w.eventually("an answer from "+source.String(), func() bool { return w.sees(l, id, version).Source == source })
+}
+
+func (w *world) eventuallySees(l *loader, id, version int) {
+	w.Helper()
+	w.eventually(fmt.Sprintf("version %d of row %d", version, id), func() bool {
+		got, _ := w.version(l, id)
+		return got == version
+	})
+}
+
+func (w *world) eventually(what string, holds func() bool) {
+	w.Helper()
+	for end := time.Now().Add(patience); !holds(); time.Sleep(2 * time.Millisecond) {
+		if time.Now().After(end) {
+			w.Fatalf("never saw %s\n%s", what, w.logs.String())
+		}
+	}
+}
+
+type reply struct {
+	row
+	err error
+}
+
+// start begins a read and returns where its reply will come.
+func start(ctx context.Context, l *loader, id int) <-chan reply {
+	ch := make(chan reply, 1)
+	go func() {
+		r, err := l.Get(ctx, id)
+		ch <- reply{r, err}
+	}()
+	return ch
+}
+
+func (w *world) gives(ch <-chan reply, version int) {
+	w.Helper()
+	r := receive(w.T, ch)
+	w.ok(r.err)
+	equal(w, "version", r.Version, version)
+}
+
+func span(from, to int) (ids []int) {
+	for id := from; id <= to; id++ {
+		ids = append(ids, id)
+	}
+	return ids
+}
+
+func byParity(id int) []string { return []string{fmt.Sprint("parity:", id%2)} }
+
+type logBuffer struct {
+	mu  sync.Mutex
+	buf bytes.Buffer
+}
+
+func (b *logBuffer) Write(p []byte) (int, error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.buf.Write(p)
+}
+
+func (b *logBuffer) String() string {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.buf.String()
+}

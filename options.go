@@ -1,0 +1,156 @@
+package corral
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"math"
+	"time"
+)
+
+// Option configures a Loader[K, V]. Options that mention K or V fit only such a Loader.
+type Option[K comparable, V any] func(*config)
+
+// Setting is an option that fits every Loader. It is an alias, and so assignable to any Option.
+type Setting = func(*config)
+
+// Settings bundles settings, for several Loaders to share. A later option overrides an earlier one.
+func Settings(settings ...Setting) Setting {
+	return func(c *config) {
+		for _, setting := range settings {
+			c.apply(setting)
+		}
+	}
+}
+
+// Forever is a maxStale for WithLogicalExpiry or WithStaleOnError that keeps entries in Redis with no TTL.
+const Forever = time.Duration(math.MaxInt64)
+
+// maxDuration keeps sums of durations from overflowing.
+const maxDuration = 50 * 365 * 24 * time.Hour
+
+type config struct {
+	ttl, nullTTL        time.Duration
+	jitter              float64
+	earlyRefresh        float64
+	maxStale            time.Duration
+	staleOnError        time.Duration
+	patience            time.Duration
+	lease, maxWait      time.Duration
+	outageTTL           time.Duration
+	replicaLag          time.Duration
+	loadTimeout         time.Duration
+	redisTimeout        time.Duration
+	maxLoads, batchSize int
+	sharedValues        bool
+	local               localConfig
+	bloom               bloomConfig
+	notFound            []error
+	notFoundFuncs       []func(error) bool
+	loadContext         func(load, caller context.Context) context.Context
+	userGuards          []Guard
+	userCodec           *userCodec
+	logger              *slog.Logger
+	observers           []Observer
+
+	// Functions of K and V, which a config cannot name. See typed.
+	batch, lifetime, keyFunc, keyCheck, tags any
+
+	problems []error
+}
+
+// unset marks a duration whose default depends on another option.
+const unset = time.Duration(math.MinInt64)
+
+func configure[K comparable, V any](options []Option[K, V]) (*config, error) {
+	c := &config{
+		ttl: 10 * time.Minute, nullTTL: unset, jitter: 0.1, earlyRefresh: 0.2,
+		lease: 3 * time.Second, maxWait: unset, outageTTL: time.Second,
+		maxLoads: 64, batchSize: 100, loadTimeout: 10 * time.Second, redisTimeout: 200 * time.Millisecond,
+		logger: slog.Default(),
+	}
+	for _, option := range options {
+		c.apply(option)
+	}
+	if c.nullTTL == unset {
+		c.nullTTL = min(time.Minute, c.ttl)
+	}
+	c.require(c.nullTTL <= c.ttl, "WithNullTTL: %v is above the TTL of %v", c.nullTTL, c.ttl)
+	if c.maxWait == unset {
+		c.maxWait = c.loadTimeout
+	}
+	return c, errors.Join(c.problems...)
+}
+
+func (c *config) apply(setting Setting) {
+	if c.require(setting != nil, "an option is nil") {
+		setting(c)
+	}
+}
+
+func (c *config) require(ok bool, format string, args ...any) bool {
+	if !ok {
+		c.problems = append(c.problems, fmt.Errorf(format, args...))
+	}
+	return ok
+}
+
+// typed recovers a function stored by an Option[K, V]. The compiler has checked its type, unless
+// the option was passed through Settings.
+func typed[F any](c *config, stored any) F {
+	fn, ok := stored.(F)
+	c.require(ok || stored == nil, "an option holds a %T, but this Loader needs a %T", stored, fn)
+	return fn
+}
+
+// span describes the durations that an option takes.
+type span struct {
+	least   time.Duration
+	zero    bool
+	forever bool
+}
+
+var (
+	positive   = span{least: time.Millisecond}
+	orZero     = span{least: time.Millisecond, zero: true}
+	staleBound = span{least: time.Millisecond, zero: true, forever: true}
+)
+
+func (s span) check(d time.Duration) error {
+	switch {
+	case d == 0 && s.zero, d == Forever && s.forever:
+		return nil
+	case d == Forever:
+		return errors.New("only a maxStale can be Forever")
+	case d > 0 && d < s.least:
+		return fmt.Errorf("%v is below %v (a bare number counts nanoseconds)", d, s.least)
+	case d < s.least || d > maxDuration:
+		return fmt.Errorf("%v is not between %v and 50 years", d, s.least)
+	}
+	return nil
+}
+
+func (c *config) duration(option string, d time.Duration, s span) time.Duration {
+	err := s.check(d)
+	c.require(err == nil, "%s: %v", option, err)
+	return d
+}
+
+func (c *config) share(option string, share float64) float64 {
+	c.require(share >= 0 && share < 1, "%s: %v is not from 0 to below 1 (a tenth is 0.1)", option, share)
+	return share
+}
+
+// WithRedisTimeout sets how long one round trip to Redis may take before the node counts as down
+// and reads go to the database. The default is 200 ms. It applies whatever timeouts the client has.
+func WithRedisTimeout(d time.Duration) Setting {
+	return func(c *config) { c.redisTimeout = c.duration("WithRedisTimeout", d, positive) }
+}
+
+// WithReplicaLag is for load functions that read a replica which may be up to d behind. Nothing
+// loaded within d after an invalidation then stays cached beyond that time. Allow in d for the
+// difference between the instances' clocks. Writers learn d from the fleet's Loaders.
+func WithReplicaLag(d time.Duration) Setting {
+	return func(c *config) { c.replicaLag = c.duration("WithReplicaLag", d, orZero) }
+}
