@@ -1,0 +1,230 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"runtime"
+	"slices"
+	"sync/atomic"
+	"time"
+)
+
+type contextKind int
+
+const (
+	background contextKind = iota
+	cancellable
+	withDeadline
+)
+
+// open returns the context for all of one caller's calls.
+func (k contextKind) open() (context.Context, context.CancelFunc) {
+	switch k {
+	case cancellable:
+		return context.WithCancel(context.Background())
+	case withDeadline:
+		return context.WithTimeout(context.Background(), 5*time.Minute)
+	}
+	return context.Background(), func() {}
+}
+
+var rateColumns = []column{
+	{title: "Calls/s", format: rate}, {title: allocsTitle, format: plain}, {title: "CPU µs/call", format: plain},
+	{title: "Redis CPU µs/call", format: plain}, {title: "Redis lookups/call", format: plain},
+}
+
+func (c cost) per(calls int64) sample {
+	n := float64(calls)
+	return sample{n / c.elapsed.Seconds(), float64(c.allocs) / n, c.cpu.Seconds() * 1e6 / n, c.redis.cpuSeconds * 1e6 / n, c.redis.lookups / n}
+}
+
+// caller is one goroutine's state in a turn, padded so that no two share a cache line.
+type caller struct {
+	ctx        context.Context
+	index      int
+	calls, old int64
+	done       bool // it has run out of keys
+	_          [128]byte
+}
+
+func (w workload) callerCount() int { return cmp.Or(w.callers, runtime.GOMAXPROCS(0)) }
+
+// drive has each caller repeat call for a turn, and returns their totals. The time includes f's leftover writes.
+func (s *session) drive(l *lab, w workload, f fleet, call func(*caller) error) (total caller, c cost, err error) {
+	callers := make([]caller, w.callerCount())
+	c, err = s.timed(l, func() error {
+		var stop atomic.Bool
+		defer time.AfterFunc(s.turn, func() { stop.Store(true) }).Stop()
+		defer f.awaitWrites()
+		return together(len(callers), func(n int) error {
+			ctx, cancel := w.context.open()
+			defer cancel()
+			me := &callers[n]
+			me.ctx, me.index = ctx, n
+			for {
+				if err := call(me); err != nil {
+					return err
+				}
+				me.calls++
+				if me.done || stop.Load() {
+					return nil
+				}
+			}
+		})
+	})
+	for _, me := range callers {
+		total.calls += me.calls
+		total.old += me.old
+	}
+	return total, c, err
+}
+
+// sequence is the order in which rows are read, the same for every contender. Each caller starts at its own place.
+type sequence struct {
+	rows   []int32 // a power of two of them
+	stride int
+}
+
+func newSequence(w workload) sequence {
+	random := seeded(1)
+	span := max(w.keys-w.batch, 1)
+	pick := func() int { return random.IntN(span) }
+	if w.zipf {
+		zipf := rand.NewZipf(random, 1.01, 1, uint64(span-1))
+		pick = func() int { return int(zipf.Uint64()) }
+	}
+	length := 1 << 20
+	for length < 4*w.keys {
+		length *= 2
+	}
+	q := sequence{rows: make([]int32, length), stride: length / w.callerCount()}
+	for i := range q.rows {
+		q.rows[i] = int32(pick())
+	}
+	return q
+}
+
+func (q *sequence) next(me *caller, round int) int {
+	return int(q.rows[(round*100_003+me.index*q.stride+int(me.calls))&(len(q.rows)-1)])
+}
+
+// hits measures reads of warm keys.
+func hits(s *session, l *lab, w workload) error {
+	order := newSequence(w)
+	return s.compete(w, rateColumns, func(index int) (entrant, error) {
+		f, db, err := l.startWarm(w, index, 1)
+		if err != nil {
+			return entrant{}, err
+		}
+		in := f[0]
+		return entrant{in.setup, func(round int) (sample, error) {
+			call := func(me *caller) error {
+				_, err := in.check(me.ctx, order.next(me, round))
+				return err
+			}
+			if w.batch > 0 {
+				call = func(me *caller) error {
+					from := order.next(me, round)
+					return in.readRange(me.ctx, from, min(from+w.batch, w.keys))
+				}
+			}
+			loads := db.loads()
+			total, c, err := s.drive(l, w, f, call)
+			if err != nil {
+				return nil, err
+			}
+			if loads = db.loads() - loads; loads > 0 {
+				return nil, fmt.Errorf("warm keys reached the database %d times", loads)
+			}
+			return c.per(total.calls), checkTier(w, w.contenders[index], c.redis.lookups, float64(total.calls))
+		}}, nil
+	})
+}
+
+// checkTier refuses a turn whose answers came from another tier than the one being measured.
+func checkTier(w workload, c contender, lookups, calls float64) error {
+	const heartbeats = 100 // what other contenders may ask of Redis meanwhile
+	switch {
+	case c.local && lookups > calls/100+heartbeats:
+		return fmt.Errorf("%.0f local hits made %.0f lookups in Redis", calls, lookups)
+	case !c.local && lookups < calls/float64(w.callerCount()): // at best, all callers share each lookup
+		return fmt.Errorf("%.0f Redis hits made only %.0f lookups in Redis", calls, lookups)
+	}
+	return nil
+}
+
+// misses measures reads of keys that nobody has read before. Each turn has a new instance and an empty Redis.
+func misses(s *session, l *lab, w workload) error {
+	w.keys = min(w.keys, int(s.turn.Seconds()*1e6)) // a turn that runs out of keys ends early
+	callers := w.callerCount()
+	warmUp := min(w.keys/2, 2048)
+	each := max((w.keys-warmUp)/callers, 1)
+	turn := func(index int) (sample, error) {
+		l.flush()
+		db := newDatabase(warmUp + each*callers)
+		f, err := l.start(w, index, 1, db)
+		if err != nil {
+			return nil, err
+		}
+		defer f.close()
+		if err := warm(f[0], warmUp, 1); err != nil {
+			return nil, err
+		}
+		total, c, err := s.drive(l, w, f, func(me *caller) error {
+			me.done = int(me.calls) == each-1
+			_, err := f[0].check(me.ctx, warmUp+int(me.calls)*callers+me.index)
+			return err
+		})
+		if err != nil {
+			return nil, err
+		}
+		stored, err := l.nodes[0].DBSize(context.Background()).Result()
+		if want := total.calls + int64(warmUp); err == nil && (db.loads() != want || stored < want) {
+			err = fmt.Errorf("%d misses made %d loads and %d keys in Redis", want, db.loads(), stored)
+		}
+		return c.per(total.calls), err
+	}
+	return s.compete(w, rateColumns, func(index int) (entrant, error) {
+		f, err := l.start(w, index, 1, newDatabase(1))
+		if err != nil {
+			return entrant{}, err
+		}
+		defer f.close()
+		return entrant{f[0].setup, func(int) (sample, error) { return turn(index) }}, nil
+	})
+}
+
+// writes measures a mix in which every twentieth call commits a row and deletes it from the cache.
+func writes(s *session, l *lab, w workload) error {
+	order := newSequence(w)
+	columns := append(slices.Clone(rateColumns), column{title: "Old rows", format: percent})
+	return s.compete(w, columns, func(index int) (entrant, error) {
+		f, db, err := l.startWarm(w, index, 2)
+		if err != nil {
+			return entrant{}, err
+		}
+		return entrant{f[0].setup, func(round int) (sample, error) {
+			total, c, err := s.drive(l, w, f, func(me *caller) error {
+				in, i := f[me.index%len(f)], order.next(me, round)
+				if (int(me.calls)+me.index/len(f))%20 == 0 {
+					version := db.commit(i)
+					err := in.remove(me.ctx, i)
+					db.confirm(i, version)
+					return err
+				}
+				oldest := db.rows[i].deleted.Load()
+				got, err := in.check(me.ctx, i)
+				if got.version < oldest {
+					me.old++
+				}
+				return err
+			})
+			if err == nil && total.old > 0 && w.contenders[index].library == libCorral {
+				err = fmt.Errorf("%d reads gave an old row", total.old)
+			}
+			return append(c.per(total.calls), 100*float64(total.old)/float64(total.calls)), err
+		}}, nil
+	})
+}

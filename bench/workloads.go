@@ -1,0 +1,184 @@
+package main
+
+import (
+	"cmp"
+	"slices"
+	"time"
+)
+
+// workload is one table of the report.
+type workload struct {
+	name, title string
+	measure     func(*session, *lab, workload) error
+	contenders  []contender
+	table       opener
+	topology    topology
+	rounds      int
+
+	keys, callers int // no callers means one for each core
+	zipf          bool
+	batch         int // keys in a call, for batch reads
+	context       contextKind
+	ttl           time.Duration
+
+	// targets has the goal of each contender that has one.
+	targets map[string]target
+}
+
+// target is a goal for corral. Its zero value asks only for the figure to be recorded.
+type target struct {
+	ratio    float64 // how many times better than the best peer
+	below    float64 // a bound on the figure itself
+	noAllocs bool
+}
+
+func goal(ratio float64) map[string]target { return map[string]target{"corral": {ratio: ratio}} }
+
+var (
+	corralPlain   = contender{name: "corral"}
+	rueidisPlain  = contender{name: "rueidisaside", library: libRueidis}
+	rueidisTracks = contender{name: "rueidisaside", library: libRueidis, tracking: true}
+	cachePlain    = contender{name: "go-redis/cache", library: libGoRedisCache}
+	cachePiped    = contender{name: "go-redis/cache, autopipelined", library: libGoRedisCache, autoPipeline: true}
+	cacheGet      = contender{name: "go-redis/cache", library: libGoRedisCache, getFirst: true}
+	cacheGetPiped = contender{name: "go-redis/cache, autopipelined", library: libGoRedisCache, autoPipeline: true, getFirst: true}
+	goZeroPlain   = contender{name: "go-zero", library: libGoZero}
+	sturdycPlain  = contender{name: "sturdyc", library: libSturdyc}
+	sturdycPiped  = contender{name: "sturdyc, autopipelined", library: libSturdyc, autoPipeline: true}
+
+	corralLocal  = contender{name: "corral", local: true}
+	corralShared = contender{name: "corral, shared values", local: true, shared: true}
+	rueidisLocal = contender{name: "rueidisaside", library: libRueidis, local: true}
+	cacheLocal   = contender{name: "go-redis/cache", library: libGoRedisCache, local: true, getFirst: true}
+	sturdycLocal = contender{name: "sturdyc", library: libSturdyc, local: true}
+	sturdycGet   = contender{name: "sturdyc, Get first", library: libSturdyc, local: true, getFirst: true}
+
+	peersForOne  = []contender{rueidisPlain, cacheGet, goZeroPlain, sturdycPlain}
+	peersForMany = []contender{rueidisPlain, cacheGet, cacheGetPiped, goZeroPlain, sturdycPiped}
+
+	oneCaller   = against(peersForOne, corralPlain)
+	manyCallers = against(peersForMany, corralPlain)
+	redisOnly   = []contender{corralPlain, rueidisTracks, cachePlain, goZeroPlain, sturdycPlain}
+	localTiers  = []contender{corralLocal, corralShared, rueidisLocal, cacheLocal, sturdycLocal, sturdycGet}
+)
+
+func against(peers []contender, ours ...contender) []contender { return slices.Concat(ours, peers) }
+
+// setAside returns contenders that are measured, but do not count as the best peer.
+func setAside(why string, contenders ...contender) []contender {
+	contenders = slices.Clone(contenders)
+	for i := range contenders {
+		contenders[i].aside = why
+	}
+	return contenders
+}
+
+func workloads() []workload {
+	return slices.Concat(
+		group("headline/", 5, headline()),
+		group("wide/", 3, wide()),
+		group("memory/", 1, []workload{
+			{name: "entry", title: "Bytes for an entry", measure: footprint, keys: 20_000, callers: 256,
+				contenders: against([]contender{rueidisLocal, cacheLocal, goZeroPlain, sturdycLocal}, corralLocal)},
+		}),
+		group("drill/", 1, drills()),
+	)
+}
+
+func group(prefix string, rounds int, members []workload) []workload {
+	for i := range members {
+		w := &members[i]
+		w.name, w.rounds = prefix+w.name, cmp.Or(w.rounds, rounds)
+		if w.table == nil {
+			w.table = plainRows
+		}
+	}
+	return members
+}
+
+func headline() []workload {
+	return []workload{
+		{name: "local", title: "Local hits, Zipf over 10,000 keys, all cores", measure: hits, keys: 10_000, zipf: true,
+			contenders: slices.Concat(localTiers, setAside("no cache", contender{name: "harness alone", library: libNone, local: true})),
+			targets:    map[string]target{corralLocal.name: {ratio: 2}, corralShared.name: {ratio: 4, noAllocs: true}}},
+		{name: "redis", title: "Redis hits, 256 callers, even over 20,000 keys", measure: hits, keys: 20_000, callers: 256,
+			contenders: manyCallers, targets: goal(3)},
+		{name: "single", title: "Redis hits, 1 caller, background context", measure: hits, keys: 2000, callers: 1,
+			contenders: oneCaller, targets: goal(0.95)},
+		{name: "single-deadline", title: "Redis hits, 1 caller, with a deadline", measure: hits, keys: 2000, callers: 1,
+			context: withDeadline, contenders: oneCaller, targets: goal(0)},
+		{name: "cold", title: "Cold misses, 256 callers, instant database", measure: misses, keys: 1_000_000, callers: 256,
+			contenders: []contender{corralPlain, rueidisPlain, cachePlain, cachePiped, goZeroPlain, sturdycPiped}, targets: goal(2.5)},
+		{name: "wake", title: "End of a load to the last of 200 waiters on 8 instances", measure: wake, keys: 10_000, callers: 200,
+			contenders: against(setAside("each instance loads for itself", cachePlain, goZeroPlain, sturdycPlain), corralPlain, rueidisTracks),
+			targets:    goal(2)},
+		{name: "expiry", title: "Reads that wait for the database while 300 hot keys expire", measure: expiry, keys: 300,
+			ttl: time.Second, rounds: 1, targets: map[string]target{"corral": {below: 0.01}},
+			contenders: against(setAside("not its defaults", contender{name: "sturdyc, early refreshes", library: libSturdyc, local: true, earlyRefresh: true}),
+				corralPlain, rueidisLocal, cachePlain, goZeroPlain, sturdycLocal)},
+		{name: "batch", title: "GetMany of 100 from Redis, 1 caller", measure: hits, keys: 5000, callers: 1, batch: 100,
+			contenders: batchReaders, targets: goal(2)},
+	}
+}
+
+var batchReaders = against(
+	setAside("the target names encoding/json", contender{name: "MGET, msgpack", library: libMGET, fastCodec: true}),
+	corralPlain, contender{name: "MGET, encoding/json", library: libMGET}, sturdycPlain)
+
+// wide has the workloads in which corral's goal is to be behind no peer that gives the same guarantee.
+func wide() []workload {
+	const (
+		joinsReads = "a read may join one that began before a delete"
+		refills    = "a slow load may write an old row back"
+		lags       = "its local tier may answer with an old row after a delete"
+	)
+	rowsOf := func(bytes int) opener { return table[int64, row]{intKeys, rowsWith(bytes - 250)} }
+	nested := table[int64, order]{intKeys, nestedRows}
+	all := []workload{
+		{name: "callers-8", title: "Redis hits, 8 callers", callers: 8},
+		{name: "callers-4096", title: "Redis hits, 4,096 callers", callers: 4096, keys: 20_000},
+		{name: "cancellable", title: "Redis hits, 256 callers with cancellable contexts", context: cancellable},
+		{name: "hot-key", title: "One hot key, 256 callers, no local tier", keys: 1,
+			contenders: against(setAside(joinsReads, cachePlain, goZeroPlain, sturdycPlain), corralPlain, rueidisPlain, cacheGetPiped)},
+		{name: "value-20B", title: "Redis hits, values of 20 B", table: table[int64, tiny]{intKeys, tinyRows}},
+		{name: "value-20KB", title: "Redis hits, values of 20 KB, 64 callers", table: rowsOf(20_000), keys: 1000, callers: 64},
+		{name: "value-1MB", title: "Redis hits, values of 1 MB, 4 callers", table: rowsOf(1_000_000), keys: 32, callers: 4, contenders: oneCaller},
+		{name: "nested", title: "Redis hits, nested values with maps", table: nested},
+		{name: "nested-local", title: "Local hits, nested values with maps", table: nested, zipf: true,
+			contenders: against(setAside("callers share its values", sturdycLocal), corralLocal, rueidisLocal, cacheLocal)},
+		{name: "string-keys", title: "Redis hits, string keys", table: table[string, row]{stringKeys, plainRows.valueShape}},
+		{name: "string-keys-local", title: "Local hits, string keys", table: table[string, row]{stringKeys, plainRows.valueShape}, zipf: true, contenders: localTiers},
+		{name: "struct-keys", title: "Redis hits, struct keys", table: table[tenantKey, row]{structKeys, plainRows.valueShape}},
+		{name: "struct-keys-local", title: "Local hits, struct keys", table: table[tenantKey, row]{structKeys, plainRows.valueShape}, zipf: true, contenders: localTiers},
+		{name: "million", title: "Redis hits, even over a million keys", keys: 1_000_000,
+			contenders: []contender{corralPlain, rueidisPlain, cacheGetPiped}},
+		{name: "writes", title: "5% writes, 256 callers on 2 instances, no local tier", measure: writes,
+			contenders: against(setAside(refills, cachePiped, goZeroPlain, sturdycPiped), corralPlain, rueidisTracks)},
+		{name: "writes-local", title: "5% writes, 256 callers on 2 instances, Zipf, local tiers", measure: writes, zipf: true, callers: 256,
+			contenders: against(setAside(lags, rueidisLocal, cacheLocal, sturdycLocal), corralLocal)},
+		{name: "cluster", title: "Redis hits, Cluster of 3", topology: threeShards},
+		{name: "delay", title: "Redis hits, 256 callers, a link with 1 ms of delay", topology: slowLink, keys: 2000},
+		{name: "tags", title: "Redis hits, tags on (no peer has any)", contenders: against(peersForMany, contender{name: "corral", tags: true})},
+		{name: "batch-16", title: "GetMany of 100 from Redis, 16 callers", callers: 16, batch: 100, contenders: batchReaders},
+	}
+	for i := range all {
+		w := &all[i]
+		w.keys = cmp.Or(w.keys, 5000)
+		if !w.zipf {
+			w.callers = cmp.Or(w.callers, 256)
+		}
+		if w.measure == nil {
+			w.measure = hits
+		}
+		if w.contenders == nil {
+			w.contenders = manyCallers
+		}
+		w.targets = map[string]target{}
+		for _, c := range w.contenders {
+			if c.library == libCorral {
+				w.targets[c.name] = target{ratio: 1}
+			}
+		}
+	}
+	return all
+}
