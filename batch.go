@@ -49,13 +49,13 @@ func (l *Loader[K, V]) dispatch(flights []*flight[K, V]) {
 	// Keys that have failed before stay away from the others, and the second time from each other.
 	var sound, suspect []*flight[K, V]
 	for _, f := range flights {
-		switch max(f.view.Failures(), l.failing.last(l.fence, f.hash).count) {
-		case 0:
-			sound = append(sound, f)
-		case 1:
+		switch failures := max(f.view.Failures(), l.failing.last(l.fence, f.hash).count); {
+		case failures > 1 || f.private:
+			l.tasks.Go(func() { l.run([]*flight[K, V]{f}, false) })
+		case failures == 1:
 			suspect = append(suspect, f)
 		default:
-			l.tasks.Go(func() { l.run([]*flight[K, V]{f}, false) })
+			sound = append(sound, f)
 		}
 	}
 	if suspect != nil {

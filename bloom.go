@@ -24,7 +24,8 @@ func WithKeyCheck[V any, K comparable](valid func(K) bool) Option[K, V] {
 // and capacity is about how many; the filter grows if there are more, and takes 1.8 bytes for each.
 //
 // One instance runs keys, in the background, and the rest take the filter from Redis. Until then, and
-// whenever it may be behind, every key is let through. Invalidate adds its keys on every instance.
+// whenever it may be behind, every key is let through. Invalidate adds its keys on every instance;
+// InvalidateTags lets all keys with the tag through until the next rebuild.
 func WithBloom[V any, K comparable](capacity int, keys Keys[K], options ...BloomOption) Option[K, V] {
 	return func(c *config) {
 		c.require(capacity > 0 && capacity <= filter.MaxCapacity,
@@ -113,11 +114,11 @@ func (l *Loader[K, V]) rejectByFilter(r *read[K, V]) bool {
 	// A pending key may be missing from a filter built since. This is asked first, because a key
 	// stops being pending only after the filter has heard of it.
 	if l.purger.Pending() > 0 {
-		if _, pending := l.purger.Barred(string(r.spelled), nil); pending {
+		if _, pending := l.purger.Barred(string(r.spelled), r.view.Tags); pending {
 			return false
 		}
 	}
-	if !l.filter.Rejects(r.hash, now) {
+	if !l.filter.Rejects(r.hash, hashTags(r.view.Tags), now) {
 		return false
 	}
 	if r.probe = l.filter.TakeProbe(now); r.probe {

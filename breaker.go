@@ -61,7 +61,12 @@ func newBreaker(in *instance) *breaker {
 func (b *breaker) state() BreakerState { return BreakerState(b.circuit.State()) }
 
 // Admit implements Guard.
-func (b *breaker) Admit(_ context.Context, load LoadInfo) (func(error), error) {
+func (b *breaker) Admit(ctx context.Context, load LoadInfo) (func(error), error) {
+	// A nested load is part of one that was admitted, perhaps as the only one.
+	own := frameOf(ctx)
+	if nested, _, _ := own.parent().nesting(own.instance, ""); nested {
+		return nil, nil
+	}
 	done, err := b.circuit.Allow()
 	if err != nil {
 		return nil, errBreakerOpen

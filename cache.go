@@ -82,7 +82,7 @@ func (l *Loader[K, V]) build(rdb redis.UniversalClient, name string, options []O
 		return err
 	}
 	l.batch, l.lifetimeOf = typed[func(context.Context, []K) (map[K]V, error)](c, c.batch), typed[func(K, V) Lifetime](c, c.lifetime)
-	keyErr := l.keyer.init(c)
+	keyErr := l.initKeys(c)
 	l.codec, err = newCodec[V](c)
 	if err = errors.Join(keyErr, err, errors.Join(c.problems...)); err != nil {
 		return err
@@ -153,6 +153,8 @@ type read[K comparable, V any] struct {
 	view   store.View
 	mark   fence.Mark
 	flight *flight[K, V]
+	// wantsOwn asks for a load that is not shared, because its value cannot be copied.
+	wantsOwn bool
 	// known holds the tokens in Redis when a Refresh began: loads too early to count as its own.
 	known [2]uint64
 
@@ -232,12 +234,14 @@ func (l *Loader[K, V]) prepare(r *read[K, V], key K, want goal) bool {
 	if r.spelled, r.hash, r.err = l.spell(r.spelled[:0], key); r.err != nil {
 		return false
 	}
+	if r.view.Tags, r.err = l.tagsOf(key); r.err != nil {
+		return false
+	}
 	if l.filter != nil && !want.background() && l.rejectByFilter(r) {
 		return false
 	}
 	r.view.Key, r.began = string(r.spelled), l.ticks.Load()
-	r.view.Tags, r.err = l.tagsOf(key)
-	return r.err == nil
+	return true
 }
 
 // resolve is the rest of a read: Redis, and then a flight, which takes the mutex or waits for its

@@ -78,10 +78,6 @@ func newCodec[V any](c *config) (*codec[V], error) {
 		}
 		cd.shape = value.TagShape[V]() ^ xxhash.Sum64String("codec "+cd.user.takes.String())
 	}
-	if c.tags != nil {
-		// Builds with and without tags cannot check each other's entries.
-		cd.shape = ^cd.shape
-	}
 	return cd, err
 }
 

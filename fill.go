@@ -63,7 +63,9 @@ func (l *Loader[K, V]) fail(flights []*flight[K, V], err error) {
 	}
 	outcomes := make([]outcome[V], len(flights))
 	for i := range outcomes {
+		// A guard that refused background work may admit the same load for a reader.
 		outcomes[i].err = err
+		outcomes[i].inconclusive = flights[i].want.background() && errors.Is(err, ErrOverloaded)
 	}
 	l.settle(flights, outcomes)
 }

@@ -15,6 +15,8 @@ type flight[K comparable, V any] struct {
 	subject
 	key  K
 	want goal
+	// private keeps it out of the table: it loads for one caller, at once and without a lease.
+	private bool
 	// caller is the context of the read that began it, for observers and WithLoadContext only.
 	caller context.Context
 
@@ -76,13 +78,14 @@ func (t *flights[K, V]) lock(hash uint64) *flightShard[K, V] {
 // Joining whatever is in the air would break the promise about writes: a load that began before the
 // read did may have seen a row that has been invalidated since. So a read joins only a load that
 // starts after it began, or one whose lease it has just seen standing in Redis.
-func (t *flights[K, V]) board(ctx context.Context, r *read[K, V], want goal, parent *frame) (isNew bool) {
+func (t *flights[K, V]) board(ctx context.Context, r *read[K, V], want goal, parent *frame, mayWait bool) (isNew bool) {
 	s := t.lock(r.hash)
 	defer s.Unlock()
-	for f := s.byHash[r.hash]; f != nil; f = f.next {
+	private := r.wantsOwn || !mayWait && (s.byHash[r.hash] != nil || r.view.Holder() != 0)
+	for f := s.byHash[r.hash]; f != nil && !private; f = f.next {
 		if f.text == r.view.Key && (f.started == 0 || f.started > r.began || want != wantReload && r.saw(f.token, f.stamp)) {
 			r.flight = f
-			f.lend(parent)
+			f.joined(!want.background(), parent)
 			return false
 		}
 	}
@@ -91,13 +94,16 @@ func (t *flights[K, V]) board(ctx context.Context, r *read[K, V], want goal, par
 	}
 	f := &flight[K, V]{
 		key: r.key, want: want, caller: ctx, view: r.view, mark: r.mark, replaces: tokenOf(r.view.Record()),
-		next: s.byHash[r.hash], done: make(chan struct{}),
+		done: make(chan struct{}),
 	}
 	f.hash, f.text, f.parent = r.hash, r.view.Key, parent
+	if r.flight, f.private = f, private; private {
+		return true
+	}
 	if s.byHash == nil {
 		s.byHash = map[uint64]*flight[K, V]{}
 	}
-	s.byHash[r.hash], r.flight = f, f
+	f.next, s.byHash[r.hash] = s.byHash[r.hash], f
 	return true
 }
 
@@ -147,6 +153,11 @@ func (t *flights[K, V]) land(f *flight[K, V], res *result[V]) {
 	if f.result != nil {
 		return
 	}
+	f.result = res
+	defer close(f.done)
+	if f.private {
+		return
+	}
 	first := s.byHash[f.hash]
 	at := &first
 	for *at != f {
@@ -158,8 +169,6 @@ func (t *flights[K, V]) land(f *flight[K, V], res *result[V]) {
 		s.byHash[f.hash] = first
 		nudge(first)
 	}
-	f.result = res
-	close(f.done)
 }
 
 // wake tells the flights of these keys, or with none all flights, to look at Redis again.

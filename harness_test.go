@@ -217,9 +217,16 @@ func newWorld(t *testing.T, connect func(*testing.T) redis.UniversalClient) *wor
 	w.connect = func() redis.UniversalClient { return connect(t) }
 	w.admin = w.connect()
 	// Tests that are not about timeouts must not meet one on a busy machine.
-	w.base = []option{corral.WithRedisTimeout(patience), corral.WithLogger(slog.New(slog.NewTextHandler(&w.logs, nil)))}
+	w.base = []option{corral.WithRedisTimeout(patience), w.logger()}
 	return w
 }
+
+func (w *world) logger() corral.Setting {
+	return corral.WithLogger(slog.New(slog.NewTextHandler(&w.logs, nil)))
+}
+
+// redisFor is for tests too large for the embedded Redis.
+func redisFor(t *testing.T) string { return testenv.Redis(t).Addr }
 
 func dial(t *testing.T, options *redis.Options) *redis.Client {
 	client := redis.NewClient(options)
@@ -261,7 +268,7 @@ func (w *world) proxied(server *testenv.RedisServer, options ...option) (*loader
 var usualTimeout = corral.WithRedisTimeout(200 * time.Millisecond)
 
 func open[K comparable, V any](
-	t *testing.T, rdb redis.UniversalClient, name string, load func(context.Context, K) (V, error), options ...corral.Option[K, V],
+	t testing.TB, rdb redis.UniversalClient, name string, load func(context.Context, K) (V, error), options ...corral.Option[K, V],
 ) *corral.Loader[K, V] {
 	t.Helper()
 	defaults := []corral.Option[K, V]{corral.WithRedisTimeout(patience), corral.WithLogger(slog.New(slog.DiscardHandler))}

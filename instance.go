@@ -136,12 +136,8 @@ func (in *instance) apply(m fleet.Message) {
 
 // beforeLookup readies v for a read of Redis, and returns the mark for what that read brings.
 func (in *instance) beforeLookup(hash uint64, v *store.View) fence.Mark {
-	var tags []uint64
-	for _, tag := range v.Tags {
-		tags = append(tags, keyspace.TagHash(tag))
-	}
 	// The mark comes first: an invalidation that is queued after the next line then voids it.
-	mark := in.fence.Mark(hash, tags)
+	mark := in.fence.Mark(hash, hashTags(v.Tags))
 	v.Barred, _ = in.purger.Barred(v.Key, v.Tags)
 	return mark
 }

@@ -35,7 +35,7 @@ func (v *Invalidator[K]) build(rdb redis.UniversalClient, name string, options [
 	if err != nil {
 		return err
 	}
-	if err = v.keyer.init(c); err != nil || c.problems != nil {
+	if err = v.keyer.initKeys(c); err != nil || c.problems != nil {
 		return errors.Join(err, errors.Join(c.problems...))
 	}
 	c.local = localConfig{}

@@ -39,7 +39,7 @@ type keyer[K comparable] struct {
 	scan    Keys[K]
 }
 
-func (k *keyer[K]) init(c *config) (err error) {
+func (k *keyer[K]) initKeys(c *config) (err error) {
 	k.check, k.tagger = typed[func(K) bool](c, c.keyCheck), typed[func(K) []string](c, c.tags)
 	k.scan = typed[Keys[K]](c, c.bloom.keys)
 	k.speller, err = keytext.New(typed[func(K) string](c, c.keyFunc))
@@ -72,6 +72,13 @@ func (k *keyer[K]) tagsOf(key K) (tags []string, err error) {
 	tags = slices.Clone(tags)
 	slices.Sort(tags)
 	return slices.Compact(tags), nil
+}
+
+func hashTags(tags []string) (hashes []uint64) {
+	for _, tag := range tags {
+		hashes = append(hashes, keyspace.TagHash(tag))
+	}
+	return hashes
 }
 
 func checkTags(tags []string) error {

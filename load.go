@@ -52,7 +52,9 @@ func (l *Loader[K, V]) call(q *query[K, V]) ([]outcome[V], error) {
 	for i, f := range q.flights {
 		q.info.Background = q.info.Background && f.want.background()
 		q.subjects[i] = &f.subject
-		f.loader.Store(&q.frame)
+		if f.loader.Store(&q.frame); len(q.flights) > 1 {
+			f.batched.Store(true)
+		}
 	}
 	if q.info.origin == 0 {
 		q.info.origin = q.flights[0].hash

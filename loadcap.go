@@ -2,6 +2,7 @@ package corral
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"sync/atomic"
 	"time"
@@ -24,6 +25,8 @@ var (
 	errQueueFull = fmt.Errorf("%w: the load cap is reached and its queue is full", ErrOverloaded)
 	errStalled   = fmt.Errorf("%w: the load cap is reached and no load is ending", ErrOverloaded)
 	errNoSlot    = fmt.Errorf("%w: the load cap left no slot in time", ErrOverloaded)
+
+	errUrgent = errors.New("a reader is waiting, so the load is no longer background work")
 )
 
 // WithMaxLoads caps this Loader's loads in flight; see LoadCap. The default is 64.
@@ -72,10 +75,10 @@ type seat struct {
 func (c *LoadCap) Admit(ctx context.Context, load LoadInfo) (func(error), error) {
 	s, own := &seat{limit: c}, frameOf(ctx)
 	if load.Background {
-		if err := c.take(ctx, c.background, s, own, true); err != nil {
+		err := c.take(ctx, c.background, s, own, true)
+		if s.background = err == nil && s.from == nil; err != nil && !errors.Is(err, errUrgent) {
 			return nil, err
 		}
-		s.background = s.from == nil
 	}
 	if s.from == nil {
 		if err := c.take(ctx, c.slots, s, own, load.Background); err != nil {
@@ -116,6 +119,9 @@ func (c *LoadCap) take(ctx context.Context, pool chan struct{}, s *seat, own *fr
 	timer := time.NewTimer(stallTime)
 	defer timer.Stop()
 	for {
+		if pool == c.background && own.urgent() {
+			return errUrgent
+		}
 		var lender *seat
 		if loan = nil; own != nil {
 			if lender = own.seatToBorrow(c); lender != nil {

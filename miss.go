@@ -62,11 +62,12 @@ func (l *Loader[K, V]) fetchChunk(ctx context.Context, reads []*read[K, V], want
 	var boarded int
 	mayBlock := ctx.Done() == nil
 	for _, r := range reads {
-		if r.flight = nil; parent.isLoading(l.instance, r.view.Key) {
+		_, cycle, underBatch := parent.nesting(l.instance, r.view.Key)
+		if r.flight = nil; cycle {
 			r.err = l.wrap("load", errCycle)
 			continue
 		}
-		if boarded++; l.flights.board(ctx, r, want, parent) {
+		if boarded++; l.flights.board(ctx, r, want, parent, !underBatch) {
 			launched = append(launched, r.flight)
 		}
 		mayBlock = mayBlock && !l.hasFallback(r, want)
@@ -136,6 +137,7 @@ func (l *Loader[K, V]) await(ctx context.Context, r *read[K, V], want goal, pati
 	case res.uncopyable.TryLock():
 		r.value = res.value
 	default:
+		r.wantsOwn = true
 		return false, nil
 	}
 	r.info = Info{Source: res.source, Age: max(0, time.Since(res.loaded))}

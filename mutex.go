@@ -94,6 +94,9 @@ func (l *Loader[K, V]) advance(flights []*flight[K, V]) (ready, blocked []*fligh
 		switch {
 		case l.closed.Load():
 			l.flights.land(f, &result[V]{err: ErrClosed})
+		case f.private:
+			f.gathered = true
+			withoutLease(f, errNoLease)
 		case l.flights.others(f) >= maxLoadsPerKey:
 			blocked = append(blocked, f)
 		case f.view.Err != nil:

@@ -2,6 +2,7 @@ package corral
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -18,16 +19,19 @@ type subject struct {
 	lender atomic.Pointer[frame]
 	// loader is the flight's own load, once it has one.
 	loader atomic.Pointer[frame]
+	// batched is set once it has been loaded with other keys, and urgent once a reader has joined.
+	batched, urgent atomic.Bool
 }
 
-// lend offers the flight the slots of a load that waits for it. Otherwise loads that all wait for
-// flights queued behind them would fill the load cap and stop.
-func (s *subject) lend(from *frame) {
-	if from == nil {
-		return
+// joined tells the flight's load who else waits for it. A reader takes it out of the queue for
+// background loads. A load lends it its slots: otherwise loads that all wait for flights queued
+// behind them would fill the load cap and stop.
+func (s *subject) joined(reader bool, from *frame) {
+	news := reader && !s.urgent.Swap(true)
+	if from != nil {
+		s.lender.Store(from)
 	}
-	s.lender.Store(from)
-	if f := s.loader.Load(); f != nil {
+	if f := s.loader.Load(); f != nil && (news || from != nil) {
 		tasks.Signal(f.offers())
 	}
 }
@@ -60,16 +64,24 @@ func frameOf(ctx context.Context) *frame {
 // parent returns the load that f is nested in. The flights of such a load all have the same one.
 func (f *frame) parent() *frame { return f.subjects[0].parent }
 
-// isLoading reports whether f, or a load that it is nested in, is loading the key. f may be nil.
-func (f *frame) isLoading(in *instance, text string) bool {
+// nesting says how a read made within f stands to the loads of its own Loader. f may be nil.
+//
+// A key that one of them is loading by itself is a cycle. Under a batch there may be none, but the
+// key can be in that batch, or in one that waits for it, so the read must wait for no other load.
+func (f *frame) nesting(in *instance, text string) (nested, cycle, underBatch bool) {
 	for ; f != nil; f = f.parent() {
-		for _, s := range f.subjects {
-			if f.instance == in && s.text == text {
-				return true
-			}
+		if f.instance == in {
+			nested = true
+			cycle = cycle || len(f.subjects) == 1 && f.subjects[0].text == text
+			underBatch = underBatch || f.subjects[0].batched.Load()
 		}
 	}
-	return false
+	return nested, cycle, underBatch
+}
+
+// urgent reports whether a reader has come to wait for f, which may be nil.
+func (f *frame) urgent() bool {
+	return f != nil && slices.ContainsFunc(f.subjects, func(s *subject) bool { return s.urgent.Load() })
 }
 
 func (f *frame) offers() chan struct{} {

@@ -85,7 +85,6 @@ func oldRowIsNotWrittenBack(w *world) {
 				w.ok(invalidate(id))
 				g.open()
 				<-done
-				w.ok(b.Warm(ctx, corral.KeysOf(id))) // a tag does not add a new row to a Bloom filter
 				w.sees(a, id, want)
 				w.sees(b, id, want)
 			}

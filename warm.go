@@ -172,7 +172,7 @@ func (l *Loader[K, V]) sweepChunk(ctx context.Context, s *sweeping[K], keys []K,
 
 func (l *Loader[K, V]) inFilter(hash uint64) bool {
 	now := mono.Now()
-	return l.filter != nil && l.filter.Ready(now) && !l.filter.Rejects(hash, now)
+	return l.filter != nil && l.filter.Ready(now) && !l.filter.Rejects(hash, nil, now)
 }
 
 // add enters one chunk in the account, and returns keys for the fleet when there are enough.

@@ -6,6 +6,7 @@ package filter
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -90,17 +91,18 @@ func (s *Shared) usable(now time.Duration) *bits {
 // Ready reports whether the filter is in force. now is on the mono clock.
 func (s *Shared) Ready(now time.Duration) bool { return s.usable(now) != nil }
 
-// Rejects reports that the key is certainly not one that the fleet knows of.
-func (s *Shared) Rejects(hash uint64, now time.Duration) bool {
+// Rejects reports that the key is certainly not one that the fleet knows of. An invalidated tag may
+// stand for new rows, so it is added like a key, and lets its keys through until the next build.
+func (s *Shared) Rejects(hash uint64, tags []uint64, now time.Duration) bool {
 	b := s.usable(now)
 	// A filter that has just been replaced may lack a key that only its successor heard of.
-	return b != nil && !b.has(hash) && s.current.Load() == b
+	return b != nil && !b.has(hash) && !slices.ContainsFunc(tags, b.has) && s.current.Load() == b
 }
 
 // Apply takes a message from the fleet.
 func (s *Shared) Apply(m fleet.Message) {
 	switch m.Kind {
-	case fleet.Keys, fleet.Found, fleet.Reloaded:
+	case fleet.Keys, fleet.Tags, fleet.Found, fleet.Reloaded:
 		// next comes first: it may become current in between.
 		for _, b := range [...]*bits{s.next.Load(), s.current.Load()} {
 			if b != nil {

@@ -32,7 +32,7 @@ func Record(ctx context.Context, s *store.Store, m fleet.Message) error {
 	key := s.Space.Home(logName)
 	var ops []link.Op
 	switch m.Kind {
-	case fleet.Keys, fleet.Found, fleet.Reloaded:
+	case fleet.Keys, fleet.Tags, fleet.Found, fleet.Reloaded:
 		ops = []link.Op{appendScript.On(key, entry.AppendWords(nil, m.Hashes))}
 	case fleet.All, fleet.Filter:
 		ops = []link.Op{link.Command(key, "del", key)}
@@ -74,7 +74,7 @@ func (s *Shared) readLog(from int64, create bool) (logPiece, error) {
 		return logPiece{}, op.Err
 	}
 	texts, positions := op.Strings(), op.Ints()
-	if len(texts) != 2 || len(positions) != 2 || len(texts[0]) != 8 {
+	if len(texts) != 2 || len(positions) != 2 || len(texts[0]) != 8 || positions[0]%8 != 0 || len(texts[1])%8 != 0 {
 		return logPiece{}, errLogLost
 	}
 	return logPiece{entry.Uint64(texts[0]), positions[0], positions[1], entry.Words(texts[1])}, nil
@@ -82,7 +82,7 @@ func (s *Shared) readLog(from int64, create bool) (logPiece, error) {
 
 // covers reports whether the log holds everything that b has not read.
 func (p *logPiece) covers(b *bits) bool {
-	return p.id == b.logID && p.first <= b.through && b.through <= p.last
+	return p.id == b.logID && p.first <= b.through && b.through <= p.last && (b.start|b.through)%8 == 0
 }
 
 // catchUp adds what the log holds beyond b, and makes b fit for use in the present epoch.

@@ -35,7 +35,7 @@ func (s *Shared) Exists(hash uint64) {
 	now := mono.Now()
 	s.mu.Lock()
 	// Under the lock: its invalidation has then either been applied, or will find the suspect.
-	if s.Rejects(hash, now) {
+	if s.Rejects(hash, nil, now) {
 		if s.suspects == nil {
 			s.suspects = map[uint64]time.Duration{}
 		}

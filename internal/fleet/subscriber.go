@@ -50,8 +50,12 @@ func (h *hub) serve(ctx context.Context) error {
 		return err
 	}
 	var unanswered atomic.Int32
-	failed := make(chan error, 1)
-	h.tasks.Go(func() { failed <- h.receive(ctx, conn, &unanswered) })
+	var receiveErr error
+	failed := make(chan struct{})
+	h.tasks.Go(func() {
+		defer close(failed)
+		receiveErr = h.receive(ctx, conn, &unanswered)
+	})
 
 	ping := time.NewTicker(pingInterval)
 	defer ping.Stop()
@@ -63,8 +67,8 @@ func (h *hub) serve(ctx context.Context) error {
 			return err
 		}
 		select {
-		case err := <-failed:
-			return err
+		case <-failed:
+			return receiveErr
 		case <-ctx.Done():
 			err = ctx.Err()
 		case <-h.changed:

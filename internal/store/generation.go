@@ -18,6 +18,9 @@ import (
 // a digest of those read before its load, so deleting one, or losing it, voids all that depend on it.
 const generationSize = 8 + entry.TimeSize
 
+// tagBits is the part of a stamp that says which tags it was made from.
+const tagBits = 0xfff
+
 var errNoGeneration = errors.New("the generation script gave an unexpected reply")
 
 // generations is what one key's generations held.
@@ -41,7 +44,7 @@ func (s *Store) appendGenerationReads(ops []link.Op, copyIndex uint8, tags []str
 	return ops
 }
 
-func digest(copyIndex uint8, replies []link.Op) generations {
+func (v *View) digest(copyIndex uint8, replies []link.Op) generations {
 	g := generations{copy: copyIndex, complete: true, err: link.FirstError(replies)}
 	for i := range replies {
 		value := replies[i].Text
@@ -52,6 +55,7 @@ func digest(copyIndex uint8, replies []link.Op) generations {
 		g.stamp = bits.RotateLeft64(g.stamp, 1) + entry.Uint64(value)
 		g.hold = max(g.hold, entry.Time(value[8:]))
 	}
+	g.stamp = g.stamp&^tagBits | v.tagging&tagBits
 	return g
 }
 
@@ -75,7 +79,7 @@ func (s *Store) ensureGenerations(leases []*Lease) {
 	for _, l := range leases {
 		if g := &l.view.generations; !g.complete {
 			count := 1 + len(l.view.Tags)
-			*g, ops = digest(g.copy, ops[:count]), ops[count:]
+			*g, ops = l.view.digest(g.copy, ops[:count]), ops[count:]
 			if l.Err = g.err; l.Err == nil && !g.complete {
 				l.Err = errNoGeneration
 			}
@@ -92,7 +96,7 @@ type extension struct {
 }
 
 func (s *Store) extensionOf(stamp uint64) *extension {
-	if e := s.extended[stamp%uint64(len(s.extended))].Load(); e != nil && e.stamp == stamp {
+	if e := s.extended[stamp>>56].Load(); e != nil && e.stamp == stamp {
 		return e
 	}
 	return nil
@@ -109,16 +113,19 @@ func (s *Store) appendExtension(ops []link.Op, l *Lease, now, ends int64) []link
 		ms = (ends-now)*5/4 + 2*s.slack()
 		until = now + ms
 	}
-	s.extended[stamp%uint64(len(s.extended))].Store(&extension{stamp, until})
+	s.extended[stamp>>56].Store(&extension{stamp, until})
 	s.generationKeys(l.header.Generation, l.view.Tags, func(key string) {
 		ops = append(ops, outliveScript.On(key, ms))
 	})
 	return ops
 }
 
-func (s *Store) forgetExtensions() {
-	for i := range s.extended {
-		s.extended[i].Store(nil)
+// run runs ops, of which all from the given place on are extensions.
+func (s *Store) run(ops []link.Op, extensions int) {
+	if s.Link.Run(ops); link.FirstError(ops[extensions:]) != nil {
+		for i := range s.extended {
+			s.extended[i].Store(nil)
+		}
 	}
 }
 

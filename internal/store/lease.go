@@ -52,7 +52,9 @@ type Lease struct {
 }
 
 // Reset prepares l for a claim on the key as v saw it.
-func (l *Lease) Reset(v *View) { *l = Lease{view: v} }
+func (l *Lease) Reset(v *View) {
+	*l = Lease{view: v, header: entry.Header{Hold: max(v.entry.Hold, v.generations.hold)}}
+}
 
 // Token identifies the lease.
 func (l *Lease) Token() uint64 { return l.header.Token }
@@ -86,7 +88,13 @@ func (s *Store) Claim(leases []*Lease) {
 			ops = append(ops, s.claimOp(l, now).Once())
 		}
 	}
-	s.Link.Run(ops)
+	claims := len(ops)
+	for _, l := range leases {
+		if l.owner != nil {
+			ops = s.appendExtension(ops, l, now, now)
+		}
+	}
+	s.run(ops, claims)
 	for _, l := range leases {
 		if l.Err != nil || l.outdated {
 			continue
@@ -123,7 +131,7 @@ func (s *Store) claimOp(l *Lease, now int64) link.Op {
 func (s *Store) survivors(l *Lease, now int64, own bool) (records []entry.Record) {
 	for i := range l.view.entry.Records() {
 		r := &l.view.entry.Records()[i]
-		if r.Ends() > now && (r.Shape != s.Shape || own && r == l.view.Record()) {
+		if r.Ends() > now && (r.Shape != s.shapeOf(l.view) || own && r == l.view.Record()) {
 			records = append(records, *r)
 		}
 	}
@@ -163,7 +171,7 @@ func (s *Store) Settle(leases []*Lease) {
 	for i, l := range leases {
 		var records []entry.Record
 		if l.record != nil {
-			l.record.Shape = s.Shape
+			l.record.Shape = s.shapeOf(l.view)
 			records = []entry.Record{*l.record}
 			ops = s.appendExtension(ops, l, now, l.record.Ends())
 		}
@@ -172,10 +180,7 @@ func (s *Store) Settle(leases []*Lease) {
 		}
 		ops[i] = settleOp(l, now, records[:min(len(records), entry.MaxRecords)])
 	}
-	s.Link.Run(ops)
-	if link.FirstError(ops[len(leases):]) != nil {
-		s.forgetExtensions()
-	}
+	s.run(ops, len(leases))
 	for i, l := range leases {
 		const ended, waited, refused = 1, 2, 4
 		outcome := ops[i].Int()

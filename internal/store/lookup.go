@@ -3,10 +3,12 @@ package store
 import (
 	"context"
 	"errors"
+	"math/bits"
 	"sync"
 	"time"
 
 	"github.com/corral/corral/internal/entry"
+	"github.com/corral/corral/internal/keyspace"
 	"github.com/corral/corral/internal/link"
 )
 
@@ -43,6 +45,8 @@ type View struct {
 	// headerCurrent reports that no Clear or tag has voided the header.
 	headerCurrent bool
 	generations   generations
+	// tagging is a digest of Tags. Builds that differ in it keep separate records, like two shapes.
+	tagging uint64
 }
 
 // Record returns this shape's record, whatever its age, or nil.
@@ -56,7 +60,8 @@ func (v *View) Record() *entry.Record {
 // Holder returns the token of the lease that stands, or zero.
 func (v *View) Holder() uint64 {
 	h := &v.entry.Header
-	if !v.headerCurrent || !h.Leased {
+	// A build that tags the key otherwise cannot be checked, but may well be current.
+	if !h.Leased || !v.headerCurrent && h.Stamp&tagBits == v.tagging&tagBits {
 		return 0
 	}
 	ends := h.Until
@@ -94,6 +99,9 @@ func (s *Store) Lookup(ctx context.Context, views []*View) error {
 	ops, previous := (*list)[:0], -1
 	for _, v := range views {
 		*v = View{Key: v.Key, Tags: v.Tags, Barred: v.Barred, Contested: v.Contested}
+		for _, tag := range v.Tags {
+			v.tagging = bits.RotateLeft64(v.tagging, 1) + keyspace.TagHash(tag)
+		}
 		v.generations.copy = s.copyFor(ctx, v.Key)
 		if v.Barred.Has(v.generations.copy) {
 			v.Err = ErrBarred
@@ -125,7 +133,7 @@ func (s *Store) Lookup(ctx context.Context, views []*View) error {
 			v.Left, rest = time.Duration(rest[0].Int())*time.Millisecond, rest[1:]
 		}
 		if len(v.Tags) > 0 || previous != int(v.generations.copy) {
-			current, rest = digest(v.generations.copy, rest[:1+len(v.Tags)]), rest[1+len(v.Tags):]
+			current, rest = v.digest(v.generations.copy, rest[:1+len(v.Tags)]), rest[1+len(v.Tags):]
 			previous = sharableCopy(v)
 		}
 		v.generations = current
@@ -152,6 +160,8 @@ func (s *Store) Lookup(ctx context.Context, views []*View) error {
 	return nil
 }
 
+func (s *Store) shapeOf(v *View) uint64 { return s.Shape ^ v.tagging }
+
 // sharableCopy returns the copy whose generations the next view may share with v, or -1.
 func sharableCopy(v *View) int {
 	if len(v.Tags) > 0 {
@@ -169,7 +179,7 @@ func (s *Store) judge(v *View, g *generations) {
 		v.headerCurrent = true
 	}
 	for i := range v.entry.Records() {
-		if r := &v.entry.Records()[i]; r.Shape == s.Shape && r.Generation == g.copy && r.Stamp == g.stamp {
+		if r := &v.entry.Records()[i]; r.Shape == s.shapeOf(v) && r.Generation == g.copy && r.Stamp == g.stamp {
 			v.record = int8(i + 1)
 		}
 	}
@@ -186,7 +196,7 @@ func (s *Store) otherCopies(v *View) (copies []uint8) {
 	}
 	for i := range v.entry.Records() {
 		r := &v.entry.Records()[i]
-		if r.Shape == s.Shape && r.Generation != v.generations.copy && r.Generation != v.entry.Generation {
+		if r.Shape == s.shapeOf(v) && r.Generation != v.generations.copy && r.Generation != v.entry.Generation {
 			copies = append(copies, r.Generation)
 		}
 	}
@@ -205,7 +215,7 @@ func (s *Store) judgeByOtherCopies(ctx context.Context, views []*View) error {
 	}
 	for _, v := range views {
 		for _, copyIndex := range s.otherCopies(v) {
-			g := digest(copyIndex, ops[:1+len(v.Tags)])
+			g := v.digest(copyIndex, ops[:1+len(v.Tags)])
 			ops = ops[1+len(v.Tags):]
 			s.judge(v, &g)
 		}

@@ -1,0 +1,346 @@
+package corral_test
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/corral/corral"
+)
+
+// spy is a go-redis hook that records commands.
+type spy struct {
+	mu   sync.Mutex
+	sent [][]any
+}
+
+func (w *world) spiedInstance(options ...option) (*loader, *spy) {
+	s, rdb := new(spy), w.connect()
+	rdb.AddHook(s)
+	return w.instanceOn(rdb, options...), s
+}
+
+func (*spy) DialHook(next redis.DialHook) redis.DialHook { return next }
+
+func (s *spy) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
+	return func(ctx context.Context, cmd redis.Cmder) error {
+		s.record(cmd)
+		return next(ctx, cmd)
+	}
+}
+
+func (s *spy) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
+	return func(ctx context.Context, cmds []redis.Cmder) error {
+		s.record(cmds...)
+		return next(ctx, cmds)
+	}
+}
+
+func (s *spy) record(cmds ...redis.Cmder) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, cmd := range cmds {
+		s.sent = append(s.sent, slices.Clone(cmd.Args()))
+	}
+}
+
+// count returns how many commands had an argument that contains text.
+func (s *spy) count(text string) (n int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, args := range s.sent {
+		if slices.ContainsFunc(args, func(arg any) bool { s, _ := arg.(string); return strings.Contains(s, text) }) {
+			n++
+		}
+	}
+	return n
+}
+
+func TestLoadLongerThanItsLeaseIsCached(t *testing.T) {
+	w := simpleWorld(t)
+	const lease = 600 * time.Millisecond
+	a, b := w.instance(corral.WithMutex(lease)), w.instance(corral.WithMutex(lease))
+	g := w.db.hold(t, 1)
+	holder := start(ctx, a, 1)
+	g.await(t)
+	waiter := start(ctx, b, 1)
+	time.Sleep(2*lease + lease/2)
+	g.open()
+	w.gives(holder, 1)
+	w.gives(waiter, 1)
+	equal(w, "source", w.sees(b, 1, 1).Source, corral.FromRedis)
+	equal(w, "loads", w.db.loadsOf(1), 1)
+}
+
+func TestWaiterTakesOverFromADeadHolder(t *testing.T) {
+	w, server := realWorld(t)
+	a, proxy := w.proxied(server, corral.WithMutex(300*time.Millisecond), corral.WithRedisTimeout(patience))
+	b := w.instance()
+	old := w.db.hold(t, 1)
+	holder := start(ctx, a, 1)
+	old.await(t)
+	proxy.Blackhole() // its renewals stop, and arrive late
+
+	w.db.write(1)
+	successor := w.db.hold(t, 1)
+	waiter := start(ctx, b, 1)
+	successor.await(t)
+	proxy.Restore()
+	old.open()
+	w.gives(holder, 1)
+	equal(w, "revoked fills", a.Stats().RevokedFills, 1)
+	equal(w, "the successor's mutex stands", w.exists(1), true)
+
+	successor.open()
+	w.gives(waiter, 2)
+	equal(w, "source", w.sees(a, 1, 2).Source, corral.FromRedis)
+}
+
+func TestRenewalEndsWithTheLoad(t *testing.T) {
+	w := simpleWorld(t)
+	l, commands := w.spiedInstance(corral.WithMutex(20*time.Millisecond), corral.WithLoadTimeout(100*time.Millisecond))
+	stuck := make(chan struct{})
+	defer close(stuck)
+	w.db.on(func(context.Context, []int) error { <-stuck; return nil }) // it ignores its context
+	_, err := l.Get(ctx, 1)
+	w.is(err, context.DeadlineExceeded)
+
+	w.eventually("the renewals ending", func() bool {
+		before := commands.count(w.key(1))
+		time.Sleep(100 * time.Millisecond)
+		return commands.count(w.key(1)) == before
+	})
+	w.db.on(nil)
+	w.sees(w.instance(), 1, 1)
+}
+
+func TestMaxWaitLoadsUncached(t *testing.T) {
+	for name, impatient := range map[string]option{
+		"short": corral.WithMaxWait(20 * time.Millisecond), "zero": corral.WithMaxWait(0), "no mutex": corral.WithMutex(0),
+	} {
+		t.Run(name, func(t *testing.T) {
+			w := simpleWorld(t)
+			a, b, g := w.instance(), w.instance(impatient), w.db.hold(t, 1)
+			holder := start(ctx, a, 1)
+			g.await(t)
+			equal(w, "source", w.sees(b, 1, 1).Source, corral.FromLoad)
+			g.open()
+			w.gives(holder, 1)
+			equal(w, "revoked fills", a.Stats().RevokedFills, 0)
+		})
+	}
+}
+
+func TestOnlyFillsWithWaitersArePublished(t *testing.T) {
+	w := simpleWorld(t)
+	a, commands := w.spiedInstance(corral.WithLocal(100))
+	b := w.instance(corral.WithLocal(100))
+	for id := range 50 {
+		w.version(a, id)
+	}
+	equal(w, "messages for cold reads", commands.count("publish"), 0)
+
+	g := w.db.hold(t, 1)
+	holder := start(ctx, a, 100)
+	g.await(t)
+	waiter := start(ctx, b, 100)
+	w.eventually("the waiter's mark", func() bool { return w.admin.GetRange(ctx, w.key(100), 18, 18).Val() == "W" })
+	g.open()
+	w.gives(holder, 1)
+	w.gives(waiter, 1)
+	w.eventually("one message", func() bool { return commands.count("publish") == 1 })
+}
+
+func TestAKeyHasAtMostTwoLoadsUnderConstantWrites(t *testing.T) {
+	w := simpleWorld(t)
+	l, g := w.instance(), w.db.hold(t, 2)
+	var replies []<-chan reply
+	for version := range 20 {
+		replies = append(replies, start(ctx, l, 1))
+		if version < 2 {
+			g.await(t)
+		}
+		w.eventually("the miss", func() bool { return l.Stats().Misses == uint64(version+1) })
+		w.db.write(1)
+		w.ok(l.Invalidate(ctx, 1))
+	}
+	g.open()
+	for i, ch := range replies {
+		if r := receive(t, ch); r.err != nil || r.Version < i+1 {
+			t.Fatalf("read %d gave version %d, %v", i, r.Version, r.err)
+		}
+	}
+	w.atMost("loads at once", w.db.read(&w.db.peak), 2)
+	w.atMost("loads", w.db.loadsOf(1), 4)
+}
+
+func TestWaitersStopQueueingForLeasesThatEndUnfilled(t *testing.T) {
+	w := simpleWorld(t)
+	never := corral.WithLifetime(func(int, row) corral.Lifetime { return corral.Lifetime{NoCache: true} })
+	const instances = 6
+	// The first two loads end one after the other. The rest end only if they all run at once.
+	var loads atomic.Int64
+	var waiting, together sync.WaitGroup
+	waiting.Add(1)
+	together.Add(instances - 2)
+	w.db.on(func(context.Context, []int) error {
+		if loads.Add(1) <= 2 {
+			waiting.Wait()
+			time.Sleep(500 * time.Millisecond)
+		} else {
+			together.Done()
+			together.Wait()
+		}
+		return nil
+	})
+	var replies []<-chan reply
+	for range instances {
+		l := w.instance(never)
+		replies = append(replies, start(ctx, l, 1))
+		w.eventually("a load or a wait", func() bool { s := l.Stats(); return s.Waits > 0 || s.LoadsInFlight > 0 })
+	}
+	waiting.Done()
+	for _, ch := range replies {
+		w.gives(ch, 1)
+	}
+}
+
+func TestAClaimWhoseReplyIsLostNeverFills(t *testing.T) {
+	w, server := realWorld(t)
+	rdb := server.Client(t)
+	rdb.AddHook(loseClaimReply{new(spy), w.key(1)})
+	l := w.instanceOn(rdb, corral.WithMutex(time.Hour))
+	w.sees(l, 2, 1) // sees to the generation, so that the next claim travels alone
+	equal(w, "source", w.sees(l, 1, 1).Source, corral.FromLoad)
+	w.eventually("the orphaned lease released, and nothing stored", func() bool { return !w.exists(1) })
+}
+
+type loseClaimReply struct {
+	*spy
+	key string
+}
+
+func (h loseClaimReply) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
+	return func(ctx context.Context, cmd redis.Cmder) error {
+		if err := next(ctx, cmd); cmd.Name() != "set" || cmd.Args()[1] != h.key {
+			return err
+		}
+		if !cmd.NoRetry() {
+			panic("go-redis would send the claim again")
+		}
+		return errors.New("connection reset")
+	}
+}
+
+func TestLoadFunctionCallsItsOwnLoader(t *testing.T) {
+	w := simpleWorld(t)
+	l := w.instance(corral.WithMaxLoads(1))
+	next := map[int]int{1: 1, 2: 3, 3: 4, 5: 6, 6: 5}
+	w.db.on(func(ctx context.Context, ids []int) (err error) {
+		if id, ok := next[ids[0]]; ok {
+			_, err = l.Get(ctx, id)
+		}
+		return err
+	})
+	w.mentions(receive(t, start(ctx, l, 1)).err, "the key that it is loading")
+	w.gives(start(ctx, l, 2), 1)
+	w.mentions(receive(t, start(ctx, l, 5)).err, "the key that it is loading")
+}
+
+func TestNestedLoadsShareOneSlot(t *testing.T) {
+	w := simpleWorld(t)
+	l := w.instance(corral.WithMaxLoads(1))
+	w.db.on(func(ctx context.Context, ids []int) error {
+		if ids[0] == 1 {
+			var children sync.WaitGroup
+			for id := 10; id < 30; id++ {
+				children.Go(func() { _, _ = l.Get(ctx, id) })
+			}
+			children.Wait()
+		}
+		time.Sleep(time.Millisecond)
+		return nil
+	})
+	w.sees(l, 1, 1)
+	equal(w, "nested loads", w.db.loadsOf(span(10, 29)...), 20)
+	equal(w, "loads at once, with their parent", w.db.read(&w.db.peak), 2)
+}
+
+func TestNestedReadLendsItsSlotToAQueuedLoad(t *testing.T) {
+	w := simpleWorld(t)
+	l := w.instance(corral.WithMaxLoads(1))
+	inParent, queued := make(chan struct{}), make(chan struct{})
+	w.db.on(func(ctx context.Context, ids []int) (err error) {
+		if ids[0] == 1 {
+			close(inParent)
+			<-queued
+			_, err = l.Get(ctx, 2)
+		}
+		return err
+	})
+	parent := start(ctx, l, 1)
+	receive(t, inParent)
+	other := start(ctx, l, 2)
+	w.eventually("the other load's lease", func() bool { return w.exists(2) })
+	close(queued)
+	w.gives(parent, 1)
+	w.gives(other, 1)
+	equal(w, "loads", w.db.loadsOf(2), 1)
+}
+
+func TestBatchFunctionReadsKeysOfItsOwnBatch(t *testing.T) {
+	w := simpleWorld(t)
+	l := w.instance(corral.WithBatch(w.db.many), corral.WithMaxLoads(1), corral.WithLoadTimeout(time.Hour))
+	w.db.on(func(ctx context.Context, ids []int) (err error) {
+		for _, id := range ids {
+			if id > 1 && err == nil {
+				_, err = l.Get(ctx, id/2) // its parent in a tree
+			}
+		}
+		return err
+	})
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		if rows, err := l.GetMany(ctx, []int{4, 2, 1, 9}); err != nil || len(rows) != 4 {
+			t.Errorf("got %v, %v", rows, err)
+		}
+	}()
+	receive(t, done)
+}
+
+func TestBuildsThatTagDifferentlyRespectEachOthersLeases(t *testing.T) {
+	w := simpleWorld(t)
+	builds := []*loader{w.instance(), w.instance(corral.WithTags[row](byParity))}
+	g := w.db.hold(t, 1)
+	holder := start(ctx, builds[0], 1)
+	g.await(t)
+	waiter := start(ctx, builds[1], 1)
+	w.eventually("the wait", func() bool { return builds[1].Stats().Waits == 1 })
+	g.open()
+	w.gives(holder, 1)
+	w.gives(waiter, 1)
+	for _, l := range builds {
+		equal(w, "source", w.sees(l, 1, 1).Source, corral.FromRedis)
+	}
+}
+
+func TestGenerationOutlivesALoad(t *testing.T) {
+	w := simpleWorld(t)
+	w.sees(w.instance(), 2, 1)
+	generation := "corral:{" + w.name + "#0}:generation"
+	w.ok(w.admin.PExpire(ctx, generation, patience).Err())
+	g := w.db.hold(t, 1)
+	loading := start(ctx, w.instance(), 1)
+	g.await(t)
+	equal(w, "the generation was extended", w.admin.PTTL(ctx, generation).Val() > time.Minute, true)
+	g.open()
+	w.gives(loading, 1)
+}
