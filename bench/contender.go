@@ -32,12 +32,15 @@ type contender struct {
 	library library
 	local   bool // with its in-process tier
 
-	shared, tags, prometheus, otel bool // corral
-	tracking                       bool // rueidisaside: needed wherever callers wait for each other
-	autoPipeline                   bool // go-redis/cache and sturdyc
-	getFirst                       bool // the same two: try a plain Get before the read-through call
-	earlyRefresh                   bool // sturdyc
-	fastCodec                      bool // MGET
+	shared, tags, metrics bool // corral
+	tracking              bool // rueidisaside: needed wherever callers wait for each other
+	autoPipeline          bool // go-redis/cache and sturdyc
+	getFirst              bool // the same two: try a plain Get before the read-through call
+	earlyRefresh          bool // sturdyc
+	fastCodec             bool // MGET
+
+	// redisTimeout, unless zero, replaces corral's default, which a stalled machine can exceed.
+	redisTimeout time.Duration
 
 	// aside, unless empty, says why the contender is shown but does not count as the best peer.
 	aside string

@@ -14,10 +14,8 @@ func (t table[K, V]) corral(s site) (*instance, error) {
 	for i := range keys {
 		keys[i] = t.key.of(i)
 	}
-	options, setup, err := t.corralOptions(s)
-	if err != nil {
-		return nil, err
-	}
+	monitor := newMonitoring()
+	options, setup := t.corralOptions(s, monitor)
 	client := s.goRedis(0)
 	loader, err := corral.New(client, s.fleet, func(_ context.Context, key K) (V, error) {
 		return t.build(s.db.load(t.key.index(key))), nil
@@ -36,7 +34,12 @@ func (t table[K, V]) corral(s site) (*instance, error) {
 		}
 		return checkRange(values, keys, from, to, t.inspect)
 	}
+	stopScraping := func() {}
+	if s.metrics {
+		stopScraping = monitor.scrape(loader)
+	}
 	in.close = func() {
+		stopScraping()
 		loader.Close()
 		client.Close()
 	}
@@ -49,13 +52,16 @@ func (t table[K, V]) corral(s site) (*instance, error) {
 	return in, nil
 }
 
-func (t table[K, V]) corralOptions(s site) (options []corral.Option[K, V], setup string, err error) {
+func (t table[K, V]) corralOptions(s site, monitor monitoring) (options []corral.Option[K, V], setup string) {
 	setup = "defaults, on a default go-redis client"
 	add := func(name string, option corral.Option[K, V]) {
 		options, setup = append(options, option), setup+"; "+name
 	}
 	if s.ttl != 0 {
 		add("WithTTL", corral.WithTTL(s.ttl))
+	}
+	if s.redisTimeout != 0 {
+		add("WithRedisTimeout", corral.WithRedisTimeout(s.redisTimeout))
 	}
 	if s.local {
 		add("WithLocal", corral.WithLocal(s.localEntries()))
@@ -70,7 +76,10 @@ func (t table[K, V]) corralOptions(s site) (options []corral.Option[K, V], setup
 		}
 		add("WithTags, 2 of 20 on each key", corral.WithTags[V](func(key K) []string { return tags[t.key.index(key)%len(tags)] }))
 	}
-	return options, setup, nil
+	if s.metrics {
+		add("corralprom and corralotel, both collected every "+scrapeEvery.String(), monitor.setting())
+	}
+	return options, setup
 }
 
 // checkRange checks the answer to a batch read of keys[from:to].

@@ -143,10 +143,12 @@ func freeze(proxy *testenv.FaultProxy, cutOff, other *instance, db *database) (s
 	}
 	written := len(db.rows) - 1
 	proxy.Blackhole()
-	deleted := make(chan error)
+	deleted := make(chan struct{})
 	go func() {
+		defer close(deleted)
 		db.commit(written)
-		deleted <- withDeadline(func(ctx context.Context) error { return cutOff.remove(ctx, written) })
+		// Whatever the delete reports, its caller moves on.
+		_ = withDeadline(func(ctx context.Context) error { return cutOff.remove(ctx, written) })
 	}()
 	var failed, stalled atomic.Int64
 	reads := paced(200, freezeTime, func(n int) {
@@ -157,7 +159,7 @@ func freeze(proxy *testenv.FaultProxy, cutOff, other *instance, db *database) (s
 			stalled.Add(1)
 		}
 	})
-	<-deleted   // whatever it reported, the caller has moved on
+	<-deleted
 	proxy.Cut() // drops the bytes that were held
 	proxy.Restore()
 

@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"errors"
+	"fmt"
 	"runtime"
 
 	"github.com/redis/go-redis/v9"
@@ -24,6 +25,7 @@ func footprint(s *session, l *lab, w workload) error {
 		err = warm(f[0], rows, 2)
 		return liveHeap() - before, f[0].setup, err
 	}
+	fmt.Fprint(s.out, "Redis bytes are MEMORY USAGE. Heap bytes are what one more row adds to a local tier, with its key;\ngo-zero has no such tier.\n\n")
 	return s.compete(w, columns, func(index int) (entrant, error) {
 		// The difference between two sizes leaves out what is fixed, such as a client's buffers.
 		few := w.keys / 4

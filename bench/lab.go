@@ -111,6 +111,21 @@ func (l *lab) usage() (total redisUsage) {
 	return total
 }
 
+// pingMillis returns the median round trip that contenders have.
+func (l *lab) pingMillis() float64 {
+	client := redis.NewClient(&redis.Options{Addr: l.addrs[0]})
+	defer client.Close()
+	times := make([]float64, 21)
+	for i := range times {
+		start := time.Now()
+		if err := client.Ping(context.Background()).Err(); err != nil {
+			l.Fatalf("PING: %v", err)
+		}
+		times[i] = time.Since(start).Seconds() * 1000
+	}
+	return median(times)
+}
+
 func (l *lab) flush() {
 	for _, node := range l.nodes {
 		if err := node.FlushAll(context.Background()).Err(); err != nil {

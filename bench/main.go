@@ -92,7 +92,12 @@ func (s *session) run(w workload) error {
 		w.keys = min(w.keys, s.maxKeys)
 	}
 	fmt.Fprintf(s.out, "\n### %s\n\n`%s`\n\n", w.title, w.name)
-	return withLab(w.topology, func(l *lab) error { return w.measure(s, l, w) })
+	return withLab(w.topology, func(l *lab) error {
+		if w.topology == slowLink {
+			fmt.Fprintf(s.out, "The delay is a proxy in this process. An idle round trip through it takes %s.\n\n", millis(l.pingMillis()))
+		}
+		return w.measure(s, l, w)
+	})
 }
 
 func compileInto(target **regexp.Regexp) func(string) error {

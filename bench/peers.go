@@ -28,6 +28,10 @@ func (t table[K, V]) storing(keys []string, marshal func(any) ([]byte, error)) f
 func (t table[K, V]) rueidisAside(s site) (*instance, error) {
 	option := rueidis.ClientOption{InitAddress: s.addrs, PipelineMultiplex: -1}
 	setup := codecName + "; one pipelined connection; "
+	if s.callers >= 256 {
+		option.MaxFlushDelay = 20 * time.Microsecond // measures faster with many callers
+		setup += "MaxFlushDelay 20 µs; "
+	}
 	switch {
 	case s.local:
 		setup += "client-side cache on"

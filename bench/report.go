@@ -20,6 +20,14 @@ type column struct {
 	lowerIsBetter bool
 }
 
+// lead returns how many times better one result's first column, which c must be, is than another's.
+func (c column) lead(ours, theirs result) float64 {
+	if c.lowerIsBetter {
+		ours, theirs = theirs, ours
+	}
+	return median(ours.column(0)) / median(theirs.column(0))
+}
+
 // outcome is a line of the summary.
 type outcome [6]string
 
@@ -98,6 +106,12 @@ func (s *session) report(w workload, columns []column, results []result) {
 	if w.rounds > 1 {
 		titles = slices.Insert(titles, 2, fmt.Sprintf("Range of %d rounds", w.rounds))
 	}
+	// The first contender is corral, unless a flag has left it out.
+	ours := results[0]
+	compared := w.targets[ours.name].below == 0 && len(w.targets) > 0 && ours.library == libCorral && ours.void == nil
+	if compared {
+		titles = append(titles, "Lead of "+ours.name)
+	}
 	s.printHead(titles...)
 	for _, r := range results {
 		cells := []string{r.name}
@@ -114,6 +128,9 @@ func (s *session) report(w workload, columns []column, results []result) {
 			if n == 0 && w.rounds > 1 {
 				cells = append(cells, c.format(slices.Min(figures))+" to "+c.format(slices.Max(figures)))
 			}
+		}
+		if compared {
+			cells = append(cells, plain(columns[0].lead(ours, r))+"x")
 		}
 		s.printRow(cells...)
 	}
@@ -154,13 +171,8 @@ func judge(w workload, t target, columns []column, ours result, all []result) ou
 			peerVoid = true
 			continue
 		}
-		theirs := median(r.column(0))
-		better := figure / theirs
-		if main.lowerIsBetter {
-			better = theirs / figure
-		}
-		if times == "" || better < ratio {
-			peer, times, ratio = r.name+", "+main.format(theirs), plain(better)+"x", better
+		if lead := main.lead(ours, r); times == "" || lead < ratio {
+			peer, times, ratio = r.name+", "+main.format(median(r.column(0))), plain(lead)+"x", lead
 		}
 	}
 
@@ -204,7 +216,7 @@ func (s *session) printSummary() {
 		return
 	}
 	fmt.Fprint(s.out, "\n### Summary\n\n")
-	s.printHead("Workload", "corral", "Best peer", "Times better", "Target", "Verdict")
+	s.printHead("Workload", "corral", "Best peer", "Lead", "Target", "Verdict")
 	for _, o := range s.outcomes {
 		s.printRow(o[:]...)
 	}

@@ -145,11 +145,13 @@ func hits(s *session, l *lab, w workload) error {
 
 // checkTier refuses a turn whose answers came from another tier than the one being measured.
 func checkTier(w workload, c contender, lookups, calls float64) error {
-	const heartbeats = 100 // what other contenders may ask of Redis meanwhile
+	const heartbeats = 100                                  // what other contenders may ask of Redis meanwhile
+	sharers := 1 + float64(w.callerCount())/float64(w.keys) // callers that may be after one key at a time
 	switch {
 	case c.local && lookups > calls/100+heartbeats:
 		return fmt.Errorf("%.0f local hits made %.0f lookups in Redis", calls, lookups)
-	case !c.local && lookups < calls/float64(w.callerCount()): // at best, all callers share each lookup
+	// With one key there is no bound to sharing: sturdyc's callers can join a read again after it has ended.
+	case !c.local && (lookups == 0 || w.keys > 1 && lookups < calls/sharers/2):
 		return fmt.Errorf("%.0f Redis hits made only %.0f lookups in Redis", calls, lookups)
 	}
 	return nil

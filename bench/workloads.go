@@ -134,6 +134,7 @@ func wide() []workload {
 	)
 	rowsOf := func(bytes int) opener { return table[int64, row]{intKeys, rowsWith(bytes - 250)} }
 	nested := table[int64, order]{intKeys, nestedRows}
+	sharing := []contender{corralShared, rueidisLocal, cacheLocal, sturdycLocal, sturdycGet}
 	all := []workload{
 		{name: "callers-8", title: "Redis hits, 8 callers", callers: 8},
 		{name: "callers-4096", title: "Redis hits, 4,096 callers", callers: 4096, keys: 20_000},
@@ -145,11 +146,11 @@ func wide() []workload {
 		{name: "value-1MB", title: "Redis hits, values of 1 MB, 4 callers", table: rowsOf(1_000_000), keys: 32, callers: 4, contenders: oneCaller},
 		{name: "nested", title: "Redis hits, nested values with maps", table: nested},
 		{name: "nested-local", title: "Local hits, nested values with maps", table: nested, zipf: true,
-			contenders: against(setAside("callers share its values", sturdycLocal), corralLocal, rueidisLocal, cacheLocal)},
+			contenders: against(setAside("callers share its values", sturdycGet), corralLocal, rueidisLocal, cacheLocal)},
 		{name: "string-keys", title: "Redis hits, string keys", table: table[string, row]{stringKeys, plainRows.valueShape}},
-		{name: "string-keys-local", title: "Local hits, string keys", table: table[string, row]{stringKeys, plainRows.valueShape}, zipf: true, contenders: localTiers},
+		{name: "string-keys-local", title: "Local hits, string keys", table: table[string, row]{stringKeys, plainRows.valueShape}, zipf: true, contenders: sharing},
 		{name: "struct-keys", title: "Redis hits, struct keys", table: table[tenantKey, row]{structKeys, plainRows.valueShape}},
-		{name: "struct-keys-local", title: "Local hits, struct keys", table: table[tenantKey, row]{structKeys, plainRows.valueShape}, zipf: true, contenders: localTiers},
+		{name: "struct-keys-local", title: "Local hits, struct keys", table: table[tenantKey, row]{structKeys, plainRows.valueShape}, zipf: true, contenders: sharing},
 		{name: "million", title: "Redis hits, even over a million keys", keys: 1_000_000,
 			contenders: []contender{corralPlain, rueidisPlain, cacheGetPiped}},
 		{name: "writes", title: "5% writes, 256 callers on 2 instances, no local tier", measure: writes,
@@ -159,6 +160,9 @@ func wide() []workload {
 		{name: "cluster", title: "Redis hits, Cluster of 3", topology: threeShards},
 		{name: "delay", title: "Redis hits, 256 callers, a link with 1 ms of delay", topology: slowLink, keys: 2000},
 		{name: "tags", title: "Redis hits, tags on (no peer has any)", contenders: against(peersForMany, contender{name: "corral", tags: true})},
+		{name: "metrics", title: "Redis hits, corral's metrics on", contenders: against(peersForMany, contender{name: "corral", metrics: true})},
+		{name: "metrics-local", title: "Local hits, corral's metrics on", zipf: true, contenders: []contender{
+			{name: "corral, shared values", local: true, shared: true, metrics: true}, sturdycLocal, sturdycGet}},
 		{name: "batch-16", title: "GetMany of 100 from Redis, 16 callers", callers: 16, batch: 100, contenders: batchReaders},
 	}
 	for i := range all {

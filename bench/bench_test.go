@@ -1,0 +1,173 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/corral/corral/internal/testenv"
+)
+
+func TestMain(m *testing.M) {
+	silenceLibraries()
+	m.Run()
+}
+
+// brief runs a workload for a moment, and returns what it printed.
+func brief(t *testing.T, w workload, contenders string) (string, error) {
+	t.Helper()
+	testenv.Redis(t).Kill() // skips the test where there is no server
+	var out strings.Builder
+	s := &session{out: &out, contenders: regexp.MustCompile(contenders), rounds: 1, turn: 5 * time.Millisecond, maxKeys: 120}
+	w.callers = min(w.callers, 32)
+	w.contenders = slices.Clone(w.contenders)
+	for i := range w.contenders {
+		w.contenders[i].redisTimeout = 3 * time.Second
+	}
+	err := s.run(w)
+	s.printSummary()
+	return out.String(), err
+}
+
+func named(name string) workload {
+	all := workloads()
+	return all[slices.IndexFunc(all, func(w workload) bool { return w.name == name })]
+}
+
+func TestEveryWorkloadRuns(t *testing.T) {
+	for _, w := range workloads() {
+		t.Run(w.name, func(t *testing.T) {
+			t.Parallel()
+			switch w.name {
+			case "headline/expiry": // each contender has to sit out the TTL
+				w.contenders = w.contenders[:1]
+			case "wide/value-1MB", "drill/loads":
+				w.keys = 2
+			}
+			out, err := brief(t, w, "")
+			if err != nil {
+				t.Fatalf("%v\n%s", err, out)
+			}
+			for _, c := range w.contenders {
+				if !regexp.MustCompile(`(?m)^\| ` + regexp.QuoteMeta(c.name) + `( †)? \| -?\d`).MatchString(out) {
+					t.Errorf("no figure for %s:\n%s", c.name, out)
+				}
+			}
+		})
+	}
+}
+
+// tampered is a table whose instances are changed after they are opened.
+type tampered struct {
+	opener
+	change func(site, *instance)
+}
+
+func (t tampered) open(s site) (*instance, error) {
+	in, err := t.opener.open(s)
+	if err == nil {
+		t.change(s, in)
+	}
+	return in, err
+}
+
+func TestCheatsAreVoid(t *testing.T) {
+	answering := func(answer func(s site, i int) stamp) opener {
+		return tampered{plainRows, func(s site, in *instance) {
+			in.read = func(_ context.Context, i int) (stamp, error) { return answer(s, i), nil }
+		}}
+	}
+	fromNowhere := answering(func(_ site, i int) stamp { return stamp{id: int64(i)} })
+	fromDatabase := answering(func(s site, i int) stamp { return s.db.load(i) })
+	anotherRow := answering(func(_ site, i int) stamp { return stamp{id: int64(i) + 1} })
+	noDeletes := tampered{plainRows, func(_ site, in *instance) {
+		in.remove = func(context.Context, int) error { return nil }
+	}}
+	unsteady := plainRows
+	unsteady.build = func(s stamp) row {
+		r := plainRows.build(s)
+		r.Created = time.Now().UTC()
+		return r
+	}
+
+	for _, c := range []struct {
+		cheat, workload string
+		table           opener
+		want            string
+	}{
+		{"another row", "headline/redis", anotherRow, "wrong answer"},
+		{"another row on a miss", "headline/cold", anotherRow, "wrong answer"},
+		{"a field that differs", "headline/redis", unsteady, "wrong answer"},
+		{"a database hit", "headline/redis", fromDatabase, "reached the database"},
+		{"a hit without Redis", "headline/redis", fromNowhere, "lookups in Redis"},
+		{"a miss without a fill", "headline/cold", fromDatabase, "keys in Redis"},
+		{"a lost delete", "wide/writes", noDeletes, "old row"},
+	} {
+		t.Run(c.cheat, func(t *testing.T) {
+			t.Parallel()
+			w := named(c.workload)
+			w.table = c.table
+			if c.workload == "wide/writes" {
+				// The only caller's first call is a write of the only row.
+				w.keys, w.callers = 1, 1
+				w.measure = func(s *session, l *lab, w workload) error {
+					s.turn = 500 * time.Millisecond
+					return writes(s, l, w)
+				}
+			}
+			out, err := brief(t, w, "^corral$")
+			if err == nil || !strings.Contains(err.Error(), c.want) || !strings.Contains(out, "| corral | void |") {
+				t.Errorf("got %v, want a void run and %q\n%s", err, c.want, out)
+			}
+		})
+	}
+}
+
+func TestVerdicts(t *testing.T) {
+	peer := func(name, aside string, figures ...float64) result {
+		r := result{contender: contender{name: name, library: libGoZero, aside: aside}}
+		for _, figure := range figures {
+			r.samples = append(r.samples, sample{figure})
+		}
+		return r
+	}
+	ours := result{contender: corralPlain, samples: []sample{{1}, {600}, {9000}}}
+	all := []result{ours, peer("slow", "", 100), peer("fast", "", 200, 400), peer("aside", "weaker", 5000)}
+	for _, c := range []struct {
+		target target
+		lower  bool
+		want   string
+	}{
+		{target{ratio: 2}, false, "[fast, 300 2.00x 2x met]"},
+		{target{ratio: 2.5}, false, "[fast, 300 2.00x 2.5x **missed**]"},
+		{target{ratio: 1}, true, "[slow, 100 0.17x 1x **missed**]"},
+		{target{below: 601}, true, "[slow, 100  under 601% met]"},
+	} {
+		got := judge(workload{}, c.target, []column{{format: plain, lowerIsBetter: c.lower}}, ours, all)
+		if fmt.Sprint(got[2:]) != c.want {
+			t.Errorf("%v: got %v, want %s", c.target, got[2:], c.want)
+		}
+	}
+}
+
+func TestCommandWritesProfiles(t *testing.T) {
+	testenv.Redis(t).Kill()
+	cpu, mem := filepath.Join(t.TempDir(), "cpu"), filepath.Join(t.TempDir(), "mem")
+	var out strings.Builder
+	err := run([]string{"-workloads", "headline/redis", "-contenders", "^corral$", "-rounds", "2", "-seconds", "0.01",
+		"-keys", "100", "-cpuprofile", cpu, "-memprofile", mem}, &out)
+	if err != nil || !strings.Contains(out.String(), "no peer to compare") {
+		t.Fatalf("%v\n%s", err, &out)
+	}
+	for _, name := range []string{cpu, mem} {
+		if data, err := os.ReadFile(name); len(data) == 0 {
+			t.Errorf("%s is empty: %v", name, err)
+		}
+	}
+}
