@@ -20,9 +20,10 @@ type topology int
 const (
 	oneRedis topology = iota
 	threeShards
-	slowLink // one Redis behind a proxy that adds linkDelay to a round trip
+	slowLink // one Redis behind a proxy that adds linkDelay in each direction
 )
 
+// linkDelay is about the least that an idle Go process can sleep.
 const linkDelay = time.Millisecond
 
 // lab holds one workload's servers. It is the testing.TB that testenv asks for, as far as testenv uses one.
@@ -65,7 +66,7 @@ func withLab(t topology, f func(*lab) error) (err error) {
 	l.addrs, l.nodes = []string{l.server.Addr}, []*redis.Client{l.server.Client(l)}
 	if t == slowLink {
 		proxy := testenv.Proxy(l, l.server.Addr)
-		proxy.Delay(linkDelay / 2)
+		proxy.Delay(linkDelay)
 		l.addrs = []string{proxy.Addr}
 	}
 	return f(l)

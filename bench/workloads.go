@@ -158,7 +158,7 @@ func wide() []workload {
 		{name: "writes-local", title: "5% writes, 256 callers on 2 instances, Zipf, local tiers", measure: writes, zipf: true, callers: 256,
 			contenders: against(setAside(lags, rueidisLocal, cacheLocal, sturdycLocal), corralLocal)},
 		{name: "cluster", title: "Redis hits, Cluster of 3", topology: threeShards},
-		{name: "delay", title: "Redis hits, 256 callers, a link with 1 ms of delay", topology: slowLink, keys: 2000},
+		{name: "delay", title: "Redis hits, 256 callers, a link with 1 ms of delay each way", topology: slowLink, keys: 2000},
 		{name: "tags", title: "Redis hits, tags on (no peer has any)", contenders: against(peersForMany, contender{name: "corral", tags: true})},
 		{name: "metrics", title: "Redis hits, corral's metrics on", contenders: against(peersForMany, contender{name: "corral", metrics: true})},
 		{name: "metrics-local", title: "Local hits, corral's metrics on", zipf: true, contenders: []contender{
