@@ -11,55 +11,48 @@ import (
 	"github.com/corral/corral/internal/testenv"
 )
 
-// reach says whom a fault affects.
-type reach uint8
-
-const (
-	nobody reach = iota
-	victim
-	wholeFleet
-)
-
-func (r reach) windows(victimID int, begin, end instant) []window {
-	return [...][]window{victim: {{victimID, begin, end}}, wholeFleet: {{everyone, begin, end}}}[r]
-}
-
 // fault is one way to fail. inject returns when it has been undone, after about d.
 type fault struct {
-	name string
-	// cutsOff is who cannot reach Redis, and so may lag. stalls is whose loads may time out.
-	cutsOff, stalls reach
-	inject          func(f *fleet, victim int, d time.Duration)
+	name   string
+	effect effect
+	inject func(f *fleet, victim int, d time.Duration)
 }
 
-var faults = []fault{
-	{name: "Redis killed", cutsOff: wholeFleet, inject: func(f *fleet, _ int, d time.Duration) {
-		hold(f.redis.Kill, d, f.redis.Restart)
-	}},
-	{name: "Redis frozen", cutsOff: wholeFleet, inject: func(f *fleet, _ int, d time.Duration) {
-		hold(f.redis.Freeze, d, f.redis.Thaw)
-	}},
-	{name: "Redis flushed", inject: func(f *fleet, _ int, d time.Duration) { hold(f.flush, d/2, f.flush) }},
-	{name: "Redis full", inject: (*fleet).fillRedis},
-	{name: "Redis evicting", inject: (*fleet).evict},
-	{name: "replies dropped", cutsOff: victim, inject: onProxy((*testenv.FaultProxy).DropReplies)},
-	// The first delay is within the Redis timeout, and the second past it.
-	{name: "replies delayed", inject: onProxy(func(p *testenv.FaultProxy) { p.Delay(30 * time.Millisecond) })},
-	{name: "replies too late", cutsOff: victim, inject: onProxy(func(p *testenv.FaultProxy) { p.Delay(150 * time.Millisecond) })},
-	{name: "instance cut off", cutsOff: victim, inject: onProxy((*testenv.FaultProxy).Cut)},
-	{name: "instance's bytes held back", cutsOff: victim, inject: onProxy((*testenv.FaultProxy).Blackhole)},
-	{name: "instance's messages held back", inject: onProxy((*testenv.FaultProxy).BlackholeSubscribers)},
-	{name: "instance's subscription cut", inject: onProxy((*testenv.FaultProxy).CutSubscribers)},
-	{name: "instance cut off, Redis flushed", cutsOff: victim, inject: func(f *fleet, victim int, d time.Duration) {
+// effect is what a fault excuses in the instances that it strikes.
+type effect uint8
+
+const (
+	noExcuse effect = iota
+	cutsOff         // they cannot reach Redis, and may lag
+	stalls          // their loads may time out
+)
+
+// fleetFaults strike every instance.
+var fleetFaults = []fault{
+	{"Redis killed", cutsOff, func(f *fleet, _ int, d time.Duration) { hold(f.redis.Kill, d, f.redis.Restart) }},
+	{"Redis frozen", cutsOff, func(f *fleet, _ int, d time.Duration) { hold(f.redis.Freeze, d, f.redis.Thaw) }},
+	{"Redis flushed", noExcuse, func(f *fleet, _ int, d time.Duration) { hold(f.flush, d/2, f.flush) }},
+	{"Redis full", noExcuse, (*fleet).fillRedis},
+	{"Redis evicting", noExcuse, (*fleet).evict},
+	{"an instance killed in mid-load", noExcuse, (*fleet).killInMidLoad},
+	{"database stalled", stalls, func(f *fleet, _ int, d time.Duration) { hold(f.mysql.Freeze, d, f.mysql.Thaw) }},
+}
+
+// instanceFaults strike one.
+var instanceFaults = []fault{
+	{"replies dropped", cutsOff, onProxy((*testenv.FaultProxy).DropReplies)},
+	{"replies delayed", noExcuse, onProxy(func(p *testenv.FaultProxy) { p.Delay(30 * time.Millisecond) })},
+	{"replies delayed past the timeout", cutsOff, onProxy(func(p *testenv.FaultProxy) { p.Delay(150 * time.Millisecond) })},
+	{"cut off", cutsOff, onProxy((*testenv.FaultProxy).Cut)},
+	{"all bytes held back", cutsOff, onProxy((*testenv.FaultProxy).Blackhole)},
+	{"messages held back", noExcuse, onProxy((*testenv.FaultProxy).BlackholeSubscribers)},
+	{"subscription cut", noExcuse, onProxy((*testenv.FaultProxy).CutSubscribers)},
+	{"cut off while Redis is flushed", cutsOff, func(f *fleet, victim int, d time.Duration) {
 		f.proxies[victim].Blackhole()
 		hold(f.flush, d, f.proxies[victim].Restore)
 	}},
-	{name: "instance suspended", stalls: victim, inject: func(f *fleet, victim int, d time.Duration) {
+	{"suspended", stalls, func(f *fleet, victim int, d time.Duration) {
 		hold(f.processes[victim].suspend, d, f.processes[victim].resume)
-	}},
-	{name: "instance killed in mid-load", stalls: wholeFleet, inject: (*fleet).killInMidLoad},
-	{name: "database stalled", stalls: wholeFleet, inject: func(f *fleet, _ int, d time.Duration) {
-		hold(f.mysql.Freeze, d, f.mysql.Thaw)
 	}},
 }
 

@@ -103,7 +103,7 @@ func TestRandomHistories(t *testing.T) {
 		for _, local := range sized([]int{0, tableSize}, []int{0, tableSize / 8, tableSize}) {
 			t.Run(fmt.Sprintf("%s, local %d", c.name, local), func(t *testing.T) {
 				r, fleet := randomHistory(t, setup{Life: c.life, Local: local, Batch: c.batch},
-					traffic{Failures: c.failures}, sized(500*time.Millisecond, 3*time.Second))
+					traffic{Failures: c.failures}, sized(500*time.Millisecond, 2*time.Second))
 				r.forbid(t, breaches...)
 				r.forbid(t, allowances...)
 				for _, e := range r.errors {

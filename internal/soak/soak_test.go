@@ -31,7 +31,7 @@ type fleet struct {
 	proxies   []*testenv.FaultProxy
 	processes []*process
 
-	outages, stalls []window
+	windows map[effect][]window
 	// samples has each process's status after each fault. retired has the last of each that has ended.
 	samples [][]Status
 	retired []Status
@@ -39,7 +39,7 @@ type fleet struct {
 
 func startFleet(t *testing.T) *fleet {
 	f := &fleet{t: t, rng: rand.New(rand.NewPCG(seed, 0)), redis: testenv.Redis(t), journals: t.TempDir()}
-	f.admin = f.redis.Client(t)
+	f.admin, f.windows = f.redis.Client(t), map[effect][]window{}
 	f.db, f.mysql = createTable(t, tableSize)
 	ttl := sized(1500*time.Millisecond, 5*time.Second)
 	f.life = lifetimes{
@@ -104,8 +104,7 @@ func (f *fleet) awaitRecovery() {
 	}
 }
 
-func (f *fleet) suffer(fault fault) {
-	victim := f.rng.IntN(len(f.processes))
+func (f *fleet) suffer(fault fault, victim int) {
 	// Some faults end within an instance's second of trust. The longest outlast the load timeout.
 	d := 300*time.Millisecond + upTo(f.rng, sized(200*time.Millisecond, 3*time.Second))
 	begin := now()
@@ -113,10 +112,12 @@ func (f *fleet) suffer(fault fault) {
 	undone := now()
 	f.awaitRecovery()
 	end := now()
-	f.outages = append(f.outages, fault.cutsOff.windows(victim, begin, end)...)
-	f.stalls = append(f.stalls, fault.stalls.windows(victim, begin, end)...)
-	f.t.Logf("%v %-32s victim %d, for %4d ms, recovered in %4d ms",
-		begin, fault.name, victim, undone.since(begin).Milliseconds(), end.since(undone).Milliseconds())
+	f.windows[fault.effect] = append(f.windows[fault.effect], window{victim, begin, end})
+	if victim != everyone {
+		fault.name = fmt.Sprintf("instance %d: %s", victim, fault.name)
+	}
+	f.t.Logf("%v %-44s for %4d ms, recovered in %4d ms",
+		begin, fault.name, undone.since(begin).Milliseconds(), end.since(undone).Milliseconds())
 
 	time.Sleep(upTo(f.rng, sized(50*time.Millisecond, time.Second)))
 	for id, p := range f.processes {
@@ -129,8 +130,12 @@ func TestSoak(t *testing.T) {
 	f, start := startFleet(t), time.Now()
 	f.awaitRecovery()
 	for round, calls := 0, 0; round < sized(1, 3) || calls < sized(0, 1_000_000); round++ {
-		for _, i := range f.rng.Perm(len(faults)) {
-			f.suffer(faults[i])
+		for _, i := range f.rng.Perm(len(fleetFaults) + len(instanceFaults)) {
+			if i < len(fleetFaults) {
+				f.suffer(fleetFaults[i], everyone)
+			} else {
+				f.suffer(instanceFaults[i-len(fleetFaults)], f.rng.IntN(len(f.processes)))
+			}
 		}
 		calls, _ = f.calls()
 	}
@@ -154,7 +159,7 @@ func (f *fleet) checkHistory() {
 	last, err := f.db.versions(ctx, keysBelow(tableSize))
 	must(t, err)
 	history := readJournals(t, f.journals)
-	r := newChecker(history, last, f.life, f.outages).check(history)
+	r := newChecker(history, last, f.life, f.windows[cutsOff]).check(history)
 	t.Logf("%d reads checked (%s)", r.reads, r.bySource())
 	for _, v := range slices.Concat(allowances, breaches) {
 		t.Logf("%8d %s", r.verdicts[v], v)
@@ -163,7 +168,7 @@ func (f *fleet) checkHistory() {
 
 	unexcused := map[string]int{}
 	for _, e := range r.errors {
-		if !during(f.stalls, e) {
+		if !during(f.windows[stalls], e) {
 			unexcused[e.Err]++
 		}
 	}
