@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/corral/corral/internal/link"
 	"github.com/corral/corral/internal/mono"
 	"github.com/corral/corral/internal/store"
 	"github.com/corral/corral/internal/tasks"
@@ -115,7 +116,7 @@ func (l *Loader[K, V]) advance(flights []*flight[K, V]) (ready, blocked []*fligh
 	l.store.Claim(leases)
 	for _, f := range claiming {
 		switch {
-		case f.lease.Err != nil:
+		case link.Refused(f.lease.Err):
 			l.redisFailed(f.lease.Err)
 			withoutLease(f, f.lease.Err)
 		case f.lease.Won:
@@ -123,7 +124,7 @@ func (l *Loader[K, V]) advance(flights []*flight[K, V]) (ready, blocked []*fligh
 			if ready = append(ready, f); f.lease.Repaired {
 				l.damaged(errors.New("the key holds another Redis type"))
 			}
-		default:
+		default: // lost, or unanswered: the next look tells whether Redis is there
 			f.lostClaims++
 			f.view.Contested, blocked = true, append(blocked, f)
 		}

@@ -212,28 +212,31 @@ func TestWaitersStopQueueingForLeasesThatEndUnfilled(t *testing.T) {
 	}
 }
 
-func TestAClaimWhoseReplyIsLostNeverFills(t *testing.T) {
+func TestAClaimWhoseReplyIsLostIsReleasedAndNeverUsed(t *testing.T) {
 	w, server := realWorld(t)
-	rdb := server.Client(t)
-	rdb.AddHook(loseClaimReply{new(spy), w.key(1)})
-	l := w.instanceOn(rdb, corral.WithMutex(time.Hour))
+	rdb, hook := server.Client(t), loseClaimReply{new(spy), w.key(1), make(chan string, 1)}
+	rdb.AddHook(hook)
+	l := w.instanceOn(rdb, corral.WithMutex(time.Hour), corral.WithMaxWait(time.Hour))
 	w.sees(l, 2, 1) // sees to the generation, so that the next claim travels alone
-	equal(w, "source", w.sees(l, 1, 1).Source, corral.FromLoad)
-	w.eventually("the orphaned lease released, and nothing stored", func() bool { return !w.exists(1) })
+	w.gives(start(ctx, l, 1), 1)
+	equal(w, "source", w.sees(l, 1, 1).Source, corral.FromRedis)
+	equal(w, "filled under the unconfirmed token", w.admin.GetRange(ctx, w.key(1), 4, 11).Val() == receive(t, hook.lost), false)
 }
 
+// loseClaimReply loses the reply to the first claim on a key, and keeps its token.
 type loseClaimReply struct {
 	*spy
-	key string
+	key  string
+	lost chan string
 }
 
 func (h loseClaimReply) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
 	return func(ctx context.Context, cmd redis.Cmder) error {
-		if err := next(ctx, cmd); cmd.Name() != "set" || cmd.Args()[1] != h.key {
+		if err := next(ctx, cmd); cmd.Name() != "set" || cmd.Args()[1] != h.key || len(h.lost) > 0 {
 			return err
 		}
-		if !cmd.NoRetry() {
-			panic("go-redis would send the claim again")
+		if cmd.NoRetry() { // or else go-redis would have sent it again
+			h.lost <- string(cmd.Args()[2].([]byte)[4:12])
 		}
 		return errors.New("connection reset")
 	}
