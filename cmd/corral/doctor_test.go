@@ -49,6 +49,12 @@ func (c cache) expireAt(prefix string, n int, at time.Time) {
 	c.each(prefix, 0, n, func(pipe redis.Pipeliner, key string, _ int) { pipe.PExpireAt(c.t.Context(), key, at) })
 }
 
+// expire makes keys expire now. Redis would count an expiry in the past as a deletion.
+func (c cache) expire(prefix string, n int) {
+	c.each(prefix, 0, n, func(pipe redis.Pipeliner, key string, _ int) { pipe.PExpire(c.t.Context(), key, time.Millisecond) })
+	time.Sleep(5 * time.Millisecond)
+}
+
 // examine runs the doctor, and calls traffic before each of its probes.
 func examine(t *testing.T, addr string, traffic func(step int), args ...string) outcome {
 	t.Helper()
@@ -123,12 +129,7 @@ func TestPenetration(t *testing.T) {
 
 func TestAvalanche(t *testing.T) {
 	for want, lose := range map[string]func(cache){
-		"177 keys expired": func(c cache) {
-			c.each("policy:", 0, 177, func(pipe redis.Pipeliner, key string, _ int) {
-				pipe.PExpire(c.t.Context(), key, time.Millisecond)
-			})
-			time.Sleep(5 * time.Millisecond)
-		},
+		"177 keys expired": func(c cache) { c.expire("policy:", 177) },
 		"177 keys were deleted": func(c cache) {
 			c.each("policy:", 0, 177, func(pipe redis.Pipeliner, key string, _ int) { pipe.Del(c.t.Context(), key) })
 		},
@@ -202,7 +203,7 @@ func TestKeysAreEscaped(t *testing.T) {
 	c, server := newCache(t)
 	c.fill("corral:\x1b[2J\u202e\xff:{}:", 60)
 	examine(t, server.Addr, func(int) { c.read("corral:\x1b[2J\u202e\xff:{}:", 60) }).
-		want(exitOK, `corral:\x1b[2J\u202e\xff:*`, "generation keys").lacks("\x1b", "\u202e")
+		want(exitOK, `corral:\x1b[2J\u202e\xff:*`, "Generation keys").lacks("\x1b", "\u202e")
 }
 
 func TestCluster(t *testing.T) {

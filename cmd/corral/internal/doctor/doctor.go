@@ -1,5 +1,5 @@
 // Package doctor watches a Redis, and the MySQL behind it, and names the cache failure under way.
-// It only reads: INFO, CLUSTER NODES, SCAN and PTTL, and MySQL's process list and grants.
+// It only reads: INFO, CLUSTER NODES, SCAN, PTTL and GETRANGE, and MySQL's process list and grants.
 package doctor
 
 import (

@@ -123,3 +123,21 @@ func TestPreparedStatementsNeedMoreCopies(t *testing.T) {
 		}
 	}
 }
+
+func TestOnlyNewOrVeryManyNullsAreAFlood(t *testing.T) {
+	for name, test := range map[string]struct {
+		nulls int
+		ageMS int64
+		want  Verdict
+	}{
+		"new":             {1000, 2000, Penetration},
+		"old":             {1000, 30_000, Healthy},
+		"over the budget": {40_000, 30_000, Penetration},
+	} {
+		r := series([]int64{60, 60, 60, 60, 60, 60}, func(int, *Counters) {})
+		r.Sample = &Sample{Keys: 50_000, corral: 50_000, scale: 1, nullAges: slices.Repeat([]int64{test.ageMS}, test.nulls)}
+		if r.judge(); r.Verdict != test.want {
+			t.Errorf("%s: %v", name, r.Findings)
+		}
+	}
+}

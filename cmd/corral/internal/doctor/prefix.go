@@ -65,7 +65,9 @@ func (s *Sample) summarize(keys expiries, now int64) {
 			}
 			for _, key := range group {
 				groups[prefix] = append(groups[prefix], keys[key])
-				s.corral = s.corral || keyname.EntryPrefix(key) != "" || prefix == bookkeepingPrefix
+				if keyname.EntryPrefix(key) != "" || prefix == bookkeepingPrefix {
+					s.corral++
+				}
 				delete(keys, key)
 			}
 		}

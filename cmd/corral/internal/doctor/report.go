@@ -87,8 +87,9 @@ type Sample struct {
 	Complete bool     `json:"complete"` // every matching key was seen
 	Prefixes []Prefix `json:"prefixes"` // largest first
 
-	scale  float64 // about how many keys each sampled one stands for
-	corral bool    // corral wrote some of them
+	scale    float64 // about how many keys each sampled one stands for
+	nullAges []int64 // of corral's nulls, in milliseconds; read only while reads miss
+	corral   int     // how many of them corral wrote
 }
 
 // Prefix is the sampled keys that start alike. Times count from the end of the sampling.

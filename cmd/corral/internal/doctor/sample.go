@@ -26,7 +26,10 @@ type expiries map[string]int64
 const noTTL = -1
 
 type nodeSample struct {
+	wantNulls bool
+
 	keys     expiries
+	nullAges []int64
 	scanned  int64 // about how many keys SCAN passed over, matching or not
 	complete bool
 	err      error
@@ -38,6 +41,7 @@ func (ns nodes) sample(ctx context.Context, config Config, report *Report) *Samp
 	start, parts := time.Now(), make([]nodeSample, len(ns))
 	ns.each(func(i int, n *node) {
 		if n.err == nil {
+			parts[i].wantNulls = report.mayHideMisses()
 			parts[i].err = parts[i].scan(ctx, n.client, config.Match, max(1, config.SampleSize/len(ns)), start)
 		}
 	})
@@ -47,10 +51,11 @@ func (ns nodes) sample(ctx context.Context, config Config, report *Report) *Samp
 	for i, part := range parts {
 		if part.err != nil {
 			text, _ := config.Redis.Explain(part.err)
-			report.Skipped = append(report.Skipped, fmt.Sprintf("The TTLs on %s: %s", ns[i].Addr, text))
+			report.Skipped = append(report.Skipped, fmt.Sprintf("The keys on %s: %s", ns[i].Addr, text))
 		}
 		maps.Copy(keys, part.keys)
 		scanned += part.scanned
+		sample.nullAges = append(sample.nullAges, part.nullAges...)
 		sample.Complete = sample.Complete && part.complete
 	}
 	if scanned == 0 {
@@ -80,6 +85,9 @@ func (s *nodeSample) scan(ctx context.Context, client *redis.Client, match strin
 		if err := s.readTTLs(ctx, client, wanted, start); err != nil {
 			return err
 		}
+		if err := s.readNulls(ctx, client, wanted); err != nil {
+			return err
+		}
 		if cursor = next; cursor == 0 {
 			s.complete = len(wanted) == len(keys)
 			break
@@ -98,7 +106,7 @@ func (s *nodeSample) readTTLs(ctx context.Context, client *redis.Client, keys []
 	for i, reply := range replies {
 		ttl, err := reply.Int64()
 		switch {
-		case redis.HasErrorPrefix(err, "MOVED"), redis.HasErrorPrefix(err, "ASK"): // its slot is moving
+		case slotIsMoving(err):
 		case err != nil:
 			return err
 		case ttl == noTTL:
@@ -108,4 +116,8 @@ func (s *nodeSample) readTTLs(ctx context.Context, client *redis.Client, keys []
 		}
 	}
 	return nil
+}
+
+func slotIsMoving(err error) bool {
+	return redis.HasErrorPrefix(err, "MOVED") || redis.HasErrorPrefix(err, "ASK")
 }

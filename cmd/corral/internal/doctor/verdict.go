@@ -48,10 +48,10 @@ func (r *Report) judge() {
 		r.Findings = []Finding{r.nothingFound()}
 	}
 	r.Verdict = r.Findings[0].Verdict
-	if r.Sample != nil && r.Sample.corral && total(r.Intervals).reads() > 0 {
-		r.Notes = append(r.Notes, "The hit rate is the server's, not corral's. Each corral read also fetches generation keys, "+
-			"which count as hits, so it stays far above zero even if every read misses. Cached nulls are hits too, and local-tier hits "+
-			"never reach Redis. Stats has the true figures.")
+	if r.Sample != nil && r.Sample.corral > 0 && total(r.Intervals).reads() > 0 {
+		r.Notes = append(r.Notes, "The hit rate is the server's, not corral's. Generation keys and fills count as hits, so it stays "+
+			"at 50% or more even if every read misses. Local-tier hits never reach Redis, so it can be that low when all is well. "+
+			"Stats has the true figures.")
 	}
 }
 
@@ -176,32 +176,6 @@ func (r *Report) breakdown() *Finding {
 		return f
 	}
 	return nil
-}
-
-// penetration looks at the later half of the watch, so that a flood that began during it counts.
-func (r *Report) penetration() *Finding {
-	recent := r.Intervals[len(r.Intervals)/2:]
-	sum := total(recent)
-	recovers := slices.ContainsFunc(recent, func(i Interval) bool { return i.reads() >= minReads && i.hitRate() >= lowHitRate+cliff })
-	if sum.reads() < minReads || sum.hitRate() >= lowHitRate || recovers {
-		return nil
-	}
-	all := total(r.Intervals)
-	f := &Finding{Verdict: Penetration, Summary: "the hit rate is steadily low, at " + show.Percent(sum.hitRate()),
-		Evidence: []string{fmt.Sprintf("%s of %s reads missed, while %s keys expired and the number of keys went from %s to %s.",
-			show.Count(all.Misses), show.Count(all.reads()), show.Count(all.Expired), show.Count(r.Before.Keys), show.Count(all.Keys))},
-		Cures: []string{
-			"WithNullTTL (on by default) remembers that a row does not exist.",
-			"WithBloom and WithKeyCheck turn away made-up keys before Redis is asked.",
-		},
-	}
-	if all.Evicted*10 >= all.Misses {
-		f.Evidence = append(f.Evidence, show.Count(all.Evicted)+" keys were evicted: the rows may exist, and not fit.")
-		f.Cures = slices.Insert(f.Cures, 0, "Raise Redis's maxmemory, or cache less.")
-	} else if (all.Keys-r.Before.Keys)*2 >= all.Misses {
-		f.Evidence = append(f.Evidence, "Most misses add a key: a large cold cache looks the same, and Warm cures that.")
-	}
-	return f
 }
 
 func (r *Report) avalancheToCome() *Finding {
