@@ -35,7 +35,9 @@ func grant(t *testing.T, server *testenv.RedisServer, cluster bool) (checkDenial
 		denials, err := admin.ACLLog(t.Context(), 100).Result()
 		must(t, err)
 		for _, denial := range denials {
-			t.Errorf("%s denied the %s %s", server.Addr, denial.Reason, denial.Object)
+			if !strings.HasPrefix(denial.Object, "client") { // go-redis introduces itself, and takes no for an answer
+				t.Errorf("%s denied the %s %s", server.Addr, denial.Reason, denial.Object)
+			}
 		}
 	}
 }
