@@ -1,20 +1,22 @@
 GOLANGCI_VERSION := v2.15.0
 GOLANGCI := .tools/golangci-lint-$(GOLANGCI_VERSION)/golangci-lint
-MODULES := $(dir $(wildcard go.mod bench/go.mod))
+MODULES := $(dir $(wildcard go.mod bench/go.mod examples/*/go.mod))
 FUZZTIME ?= 5s
 COMPAT_PACKAGES ?= . ./examples/...
 
-.PHONY: test lint demo soak fuzz bench compat
+.PHONY: test lint demo soak fuzz bench compat release-check
 
-# Run every test with the race detector. Missing servers are fetched into .tools, or left out.
+# Run every module's tests with the race detector. Missing servers are fetched into .tools, or left out.
 test:
-	@.ci/with-servers go test -race $(ARGS) ./...
+	@.ci/with-servers .ci/each-module "$(MODULES)" go test -race $(ARGS) ./...
 
 lint: $(GOLANGCI)
-	@set -e; for module in $(MODULES); do ( \
-		echo "lint $$module"; cd $$module; \
-		go build -o /dev/null ./...; go vet ./...; "$(CURDIR)/$(GOLANGCI)" run --allow-parallel-runners ./... \
-	); done
+	@.ci/each-module "$(MODULES)" go vet ./...
+	@.ci/each-module "$(MODULES)" "$(CURDIR)/$(GOLANGCI)" run --allow-parallel-runners ./...
+
+# Install the committed HEAD as a user would, and run the README's example on it.
+release-check:
+	@.ci/release-check
 
 # Replay the incident. `make demo ARGS=-h` lists the flags.
 demo:

@@ -22,3 +22,4 @@ jobs:
       - run: .ci/install-servers
       - run: make lint
       - run: make test
+      - run: make release-check
