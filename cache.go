@@ -46,6 +46,7 @@ type Loader[K comparable, V any] struct {
 	jitter    jitter
 	failing   failingKeys
 	reads     sync.Pool
+	windows   sync.Pool
 
 	// ticks orders reads and loads in this process: a load is new enough for a read if it drew a
 	// tick after the read began.
@@ -102,6 +103,7 @@ func (l *Loader[K, V]) build(rdb redis.UniversalClient, name string, options []O
 	l.jitter.init(c.jitter)
 	l.refresher.init()
 	l.reads.New = func() any { return new(read[K, V]) }
+	l.windows.New = func() any { return new(window[K, V]) }
 	return nil
 }
 
@@ -162,6 +164,8 @@ type read[K comparable, V any] struct {
 	views [1]*store.View
 }
 
+func (r *read[K, V]) reset() { *r = read[K, V]{spelled: r.spelled} }
+
 // goal is what a caller wants of a key.
 type goal uint8
 
@@ -212,7 +216,7 @@ func (l *Loader[K, V]) get(ctx context.Context, key K, a *answer[V]) {
 		}
 	}
 	*a = r.answer
-	*r = read[K, V]{spelled: r.spelled}
+	r.reset()
 	l.reads.Put(r)
 }
 
@@ -356,7 +360,7 @@ func (l *Loader[K, V]) handOver(h *held[V], a *answer[V]) {
 	case l.codec.shareable:
 		a.value = h.value
 	default:
-		if a.value, a.err = l.codec.copyOf(h); a.err != nil {
+		if a.err = l.codec.copyOut(&a.value, h); a.err != nil {
 			a.err = l.wrap("copying the value", a.err)
 		}
 	}

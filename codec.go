@@ -120,15 +120,11 @@ func (c *codec[V]) encode(h *held[V]) (err error) {
 	return err
 }
 
-func (c *codec[V]) decode(payload string) (V, error) {
+func (c *codec[V]) decode(into *V, payload string) error {
 	if c.user == nil {
-		return c.plan.Decode(payload)
+		return c.plan.Decode(into, payload)
 	}
-	return c.decodeByUser(payload)
-}
-
-func (c *codec[V]) decodeByUser(payload string) (V, error) {
-	v := new(V)
+	v := new(V) // so that into, which may be on a stack, is not handed to user code
 	if c.pointee != nil {
 		reflect.ValueOf(v).Elem().Set(reflect.New(c.pointee))
 	}
@@ -138,14 +134,18 @@ func (c *codec[V]) decodeByUser(payload string) (V, error) {
 		}
 		return nil
 	})
-	return *v, err
+	if err == nil {
+		*into = *v
+	}
+	return err
 }
 
-func (c *codec[V]) copyOf(h *held[V]) (V, error) {
+// copyOut sets *into, which is zero, to a copy of h's value.
+func (c *codec[V]) copyOut(into *V, h *held[V]) error {
 	if c.user != nil {
-		return c.decodeByUser(h.payload)
+		return c.decode(into, h.payload)
 	}
-	return c.plan.Copy(&h.value)
+	return c.plan.Copy(into, &h.value)
 }
 
 // size estimates the heap that h holds.
@@ -193,7 +193,7 @@ func (l *Loader[K, V]) decode(r *entry.Record, h *held[V]) bool {
 	}
 	payload, err := unpack(r)
 	if err == nil {
-		h.value, err = l.codec.decode(payload)
+		err = l.codec.decode(&h.value, payload)
 	}
 	if err != nil {
 		l.damaged(err)

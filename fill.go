@@ -31,7 +31,7 @@ func (l *Loader[K, V]) makeRecord(f *flight[K, V], o *outcome[V]) error {
 	if err == nil && !l.codec.shareable && (l.local != nil || l.codec.user != nil) {
 		// The load function may go on using its value, and a user's codec must show that it can copy.
 		var private V
-		if private, err = l.codec.copyOf(&o.held); err == nil {
+		if err = l.codec.copyOut(&private, &o.held); err == nil {
 			o.value = private
 		}
 	}

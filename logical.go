@@ -123,10 +123,10 @@ func (l *Loader[K, V]) renew(due []dueKey[K]) {
 			delete(l.refresher.known, d.key)
 		}
 	}()
-	w := window[K, V]{reads: make([]read[K, V], 0, len(due))}
-	for i, d := range due {
-		w.add(l, d.key, wantRenew)
-		w.reads[i].cause = d.cause
+	w := l.windows.Get().(*window[K, V])
+	defer l.recycle(w)
+	for _, d := range due {
+		w.add(l, d.key, wantRenew).cause = d.cause
 	}
 	_ = w.resolve(context.Background(), l, wantRenew, func(r *read[K, V]) { // it fails only after Close
 		if r.flight != nil && r.err != nil && blamesKey(r.err) && !errors.Is(r.err, l.nulls.err) {

@@ -21,22 +21,18 @@ func (l *Loader[K, V]) GetMany(ctx context.Context, keys []K) (map[K]V, error) {
 		l.loadManyDirectly(ctx, keys, &out)
 		return out.finish()
 	}
-	var w window[K, V]
-	seen := make(map[K]struct{})
+	w := l.windows.Get().(*window[K, V])
+	defer l.recycle(w)
 	for i, key := range keys {
 		var a answer[V]
 		if l.answerFromMemory(ctx, key, &a) {
 			out.add(key, &a)
-		} else if _, repeat := seen[key]; !repeat {
-			if len(seen) == 0 {
-				seen, w.reads = make(map[K]struct{}, len(keys)-i), make([]read[K, V], 0, min(len(keys)-i, lookupWindow))
-			}
-			seen[key] = struct{}{}
+		} else {
 			w.add(l, key, wantMany)
 		}
 		if len(w.reads) == lookupWindow || i == len(keys)-1 && len(w.reads) > 0 {
 			if err := w.resolve(ctx, l, wantMany, func(r *read[K, V]) { out.add(r.key, &r.answer) }); err != nil {
-				return out.abandon(keys, i, &w, err)
+				return out.abandon(keys, i, w, err)
 			}
 		}
 	}
@@ -45,21 +41,19 @@ func (l *Loader[K, V]) GetMany(ctx context.Context, keys []K) (map[K]V, error) {
 
 // window is reads that go to Redis together.
 type window[K comparable, V any] struct {
-	reads   []read[K, V] // never grows beyond the capacity it is given, since open points into it
-	open    []*read[K, V]
-	spelled []byte
+	reads, open []*read[K, V]
+	made        []*read[K, V] // reads is always the start of this
 }
 
-func (w *window[K, V]) add(l *Loader[K, V], key K, want goal) {
-	w.reads = append(w.reads, read[K, V]{spelled: w.spelled})
-	r := &w.reads[len(w.reads)-1]
-	if l.prepare(r, key, want) {
-		if w.open == nil {
-			w.open = make([]*read[K, V], 0, cap(w.reads))
-		}
+func (w *window[K, V]) add(l *Loader[K, V], key K, want goal) *read[K, V] {
+	if len(w.reads) == len(w.made) {
+		w.made = append(w.made, new(read[K, V]))
+	}
+	r := w.made[len(w.reads)]
+	if w.reads = w.made[:len(w.reads)+1]; l.prepare(r, key, want) {
 		w.open = append(w.open, r)
 	}
-	w.spelled = r.spelled
+	return r
 }
 
 // resolve answers the reads, passes each to done, and empties the window.
@@ -67,11 +61,19 @@ func (w *window[K, V]) resolve(ctx context.Context, l *Loader[K, V], want goal, 
 	if err := l.resolve(ctx, w.open, want); err != nil {
 		return err
 	}
-	for i := range w.reads {
-		done(&w.reads[i])
+	for _, r := range w.reads {
+		done(r)
+		r.reset()
 	}
 	w.reads, w.open = w.reads[:0], w.open[:0]
 	return nil
+}
+
+// recycle keeps a window for another call, unless its reads were cut short.
+func (l *Loader[K, V]) recycle(w *window[K, V]) {
+	if len(w.reads) == 0 {
+		l.windows.Put(w)
+	}
 }
 
 // gathered collects the answers of a GetMany.
@@ -103,8 +105,8 @@ func (g *gathered[K, V]) finish() (map[K]V, error) {
 // abandon fails the keys that had no answer when the call was cut short at keys[at].
 func (g *gathered[K, V]) abandon(keys []K, at int, w *window[K, V], err error) (map[K]V, error) {
 	cutShort := &answer[V]{err: err}
-	for i := range w.reads {
-		if r := &w.reads[i]; r.info.Source != 0 || r.err != nil {
+	for _, r := range w.reads {
+		if r.info.Source != 0 || r.err != nil {
 			g.add(r.key, &r.answer)
 		} else {
 			g.add(r.key, cutShort)

@@ -135,7 +135,8 @@ func (l *Loader[K, V]) sweepChunk(ctx context.Context, s *sweeping[K], keys []K,
 	if err := l.usable(ctx); err != nil {
 		return err
 	}
-	w := window[K, V]{reads: make([]read[K, V], 0, len(keys))}
+	w := l.windows.Get().(*window[K, V])
+	defer l.recycle(w)
 	var done Progress
 	failed := KeyErrors[K]{}
 	tally := func(key K, err error) {

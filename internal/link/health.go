@@ -26,6 +26,7 @@ type health struct {
 	down       atomic.Pointer[error]
 	lastAnswer atomic.Int64 // on the mono clock
 	fastest    atomic.Int64 // the quickest round trip seen
+	lastTook   atomic.Int64
 	failures   atomic.Int32 // in a row
 	upsets     atomic.Uint64
 }
@@ -42,7 +43,9 @@ func (n *Node) Upset() { n.upsets.Add(1) }
 func (n *Node) answered(start time.Duration) {
 	now := mono.Now()
 	n.lastAnswer.Store(int64(now))
-	if took, best := int64(now-start), n.fastest.Load(); took < best || best == 0 {
+	took := int64(now - start)
+	n.lastTook.Store(took)
+	if best := n.fastest.Load(); took < best || best == 0 {
 		n.fastest.Store(took)
 	}
 	if n.failures.Load() != 0 {
@@ -66,7 +69,7 @@ func (n *Node) failed(ops []*Op, start time.Duration, cause error) {
 
 	var excused bool
 	switch {
-	case !errors.Is(cause, os.ErrDeadlineExceeded) && !errors.Is(cause, context.DeadlineExceeded):
+	case !isTimeout(cause):
 		n.Upset()
 		excused = failures < maxAttempts // each pooled connection may be dead once
 	case now-time.Duration(n.lastAnswer.Load()) < timeout/2:
@@ -89,6 +92,10 @@ func (n *Node) failed(ops []*Op, start time.Duration, cause error) {
 		}
 	}
 	n.requeue(again)
+}
+
+func isTimeout(err error) bool {
+	return errors.Is(err, os.ErrDeadlineExceeded) || errors.Is(err, context.DeadlineExceeded)
 }
 
 // starved reports whether this process, paused or short of CPU, may have caused a timeout itself.
@@ -121,7 +128,7 @@ func (n *Node) probe(key string) {
 			n.link.cluster.ReloadState(n.ctx) // in the background; a replica may have taken over
 		}
 		ctx, cancel := context.WithTimeout(n.ctx, n.link.timeout)
-		err := n.exchange(ctx, []redis.Cmder{command{redis.NewCmd(ctx, "pttl", key)}})
+		err := n.exchange(ctx, n.client, []redis.Cmder{command{redis.NewCmd(ctx, "pttl", key)}})
 		cancel()
 		switch {
 		case err == nil:

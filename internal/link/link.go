@@ -122,13 +122,11 @@ func (l *Link) Do(ctx context.Context, ops []Op) error {
 	for i := range ops {
 		ops[i].call = c
 	}
-	// go-redis does not see a cancellation in mid-call, so only a caller that cannot be cancelled
-	// may make the round trip itself.
 	if cancelled := ctx.Done(); cancelled == nil {
-		l.submit(ctx, ops, true)
+		l.submit(ctx, ops, stayLong)
 		<-c.done
 	} else {
-		l.submit(ctx, ops, false)
+		l.submit(ctx, ops, stayFor(ctx, ops))
 		select {
 		case <-c.done:
 		case <-cancelled:
@@ -137,6 +135,28 @@ func (l *Link) Do(ctx context.Context, ops []Op) error {
 	}
 	calls.Put(c)
 	return nil
+}
+
+// stay is how long a caller may spend making a round trip itself, which saves two goroutine switches.
+// go-redis does not see a cancellation in mid-call.
+type stay uint8
+
+const (
+	stayNot   stay = iota
+	stayBrief      // up to briefTrip, after which a worker sends the ops again
+	stayLong       // up to the link's timeout
+)
+
+func stayFor(ctx context.Context, ops []Op) stay {
+	if deadline, ok := ctx.Deadline(); ok && time.Until(deadline) < 2*briefTrip {
+		return stayNot
+	}
+	for i := range ops {
+		if ops[i].once {
+			return stayNot
+		}
+	}
+	return stayBrief
 }
 
 // Run is Do for callers that wait for the link's own time limit.
@@ -150,12 +170,12 @@ func (l *Link) One(op Op) *Op {
 }
 
 // Send queues ops whose replies nobody needs.
-func (l *Link) Send(ops ...Op) { l.submit(l.ctx, ops, false) }
+func (l *Link) Send(ops ...Op) { l.submit(l.ctx, ops, stayNot) }
 
 // submit passes each run of ops for one node to that node.
-func (l *Link) submit(ctx context.Context, ops []Op, mayBlock bool) {
+func (l *Link) submit(ctx context.Context, ops []Op, caller stay) {
 	if l.only != nil {
-		l.only.push(ops, mayBlock)
+		l.only.push(ops, caller)
 		return
 	}
 	var current *Node
@@ -164,7 +184,8 @@ func (l *Link) submit(ctx context.Context, ops []Op, mayBlock bool) {
 		node, err := l.Route(ctx, ops[i].Key)
 		if node != current {
 			if current != nil {
-				current.push(ops[start:i], false)
+				current.push(ops[start:i], stayNot)
+				caller = stayNot
 			}
 			current, start = node, i
 		}
@@ -173,7 +194,7 @@ func (l *Link) submit(ctx context.Context, ops []Op, mayBlock bool) {
 		}
 	}
 	if current != nil {
-		current.push(ops[start:], mayBlock && start == 0)
+		current.push(ops[start:], caller)
 	}
 }
 

@@ -24,6 +24,9 @@ const (
 	// away, or behind a slow round trip, waiting costs more than another connection.
 	farAway = 150 * time.Microsecond
 	overdue = 2 * time.Millisecond
+
+	// briefTrip is the longest that a caller's cancellation goes unseen.
+	briefTrip = 10 * time.Millisecond
 )
 
 // Node is the queue and the breaker for one Redis primary.
@@ -31,6 +34,7 @@ type Node struct {
 	link   *Link
 	raw    *redis.Client // nil for the detour
 	client redis.UniversalClient
+	brief  *redis.Client // the same, with briefTrip for a timeout
 	addr   string
 	ctx    context.Context
 	retire context.CancelFunc
@@ -56,6 +60,7 @@ func newNode(l *Link, client *redis.Client) *Node {
 		n.client, n.addr = l.cluster, "cluster redirects"
 	} else {
 		n.client, n.addr = client.WithTimeout(l.timeout), client.Options().Addr
+		n.brief = client.WithTimeout(briefTrip)
 	}
 	if l.cluster != nil {
 		n.oneKey.Store(true)
@@ -65,14 +70,15 @@ func newNode(l *Link, client *redis.Client) *Node {
 		}
 	}
 	n.replySize.Store(firstGuess)
+	n.lastTook.Store(int64(briefTrip))
 	return n
 }
 
 // Client returns the user's client for this node.
 func (n *Node) Client() *redis.Client { return n.raw }
 
-// push queues ops. If mayBlock is set and nothing is ahead of them, it makes their round trip.
-func (n *Node) push(ops []Op, mayBlock bool) {
+// push queues ops. If nothing is ahead of them and the caller can stay, it makes their round trip.
+func (n *Node) push(ops []Op, caller stay) {
 	n.mu.Lock()
 	if err := n.refusal(); err != nil {
 		n.mu.Unlock()
@@ -85,9 +91,14 @@ func (n *Node) push(ops []Op, mayBlock bool) {
 	for i := range ops {
 		n.queue = append(n.queue, &ops[i])
 	}
-	if idle && mayBlock {
+	// A brief trip that times out costs its connection, so it is only for a node that answers well within that.
+	if caller == stayBrief && (n.lastTook.Load() > int64(briefTrip/4) || n.link.timeout <= briefTrip) {
+		caller = stayNot
+	}
+	if idle && caller != stayNot {
 		n.lanes++
 		t := trips.Get().(*trip)
+		t.brief = caller == stayBrief
 		n.sendNext(t)
 		trips.Put(t)
 		n.lanes--

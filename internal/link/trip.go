@@ -14,6 +14,7 @@ import (
 
 // trip is one round trip: the ops it carries and the commands made of them. Its memory is reused.
 type trip struct {
+	brief bool
 	ops   []*Op
 	seats []seat // where the reply to each op is
 	cmds  []redis.Cmder
@@ -23,7 +24,7 @@ type trip struct {
 	merged   []mergedScript
 
 	ctx     context.Context
-	ctxLink *Link
+	ctxSpan time.Duration
 	ctxEnds time.Duration
 	cancel  context.CancelFunc
 }
@@ -52,11 +53,19 @@ func (readOne) NoRetry() bool   { return true }
 func (readBatch) NoRetry() bool { return true }
 
 func (t *trip) run(n *Node, start time.Duration) {
-	ctx := t.context(n.link, start)
+	client, timeout := n.client, n.link.timeout
+	if t.brief {
+		client, timeout = n.brief, briefTrip
+	}
+	ctx := t.context(timeout, start)
 	t.compose(ctx, n)
-	if err := n.exchange(ctx, t.cmds); err != nil {
+	switch err := n.exchange(ctx, client, t.cmds); {
+	case err != nil && t.brief && isTimeout(err):
+		n.lastTook.Store(int64(briefTrip))
+		n.requeue(t.ops)
+	case err != nil:
 		n.failed(t.ops, start, err)
-	} else {
+	default:
 		n.answered(start)
 		t.deliver(n)
 	}
@@ -66,14 +75,13 @@ func (t *trip) run(n *Node, start time.Duration) {
 
 // context bounds dialling and waiting for a connection, which the client's timeouts do not. One
 // context serves the round trips of a short while, which saves a timer on each.
-func (t *trip) context(l *Link, now time.Duration) context.Context {
-	if t.ctxLink != l || now+l.timeout > t.ctxEnds {
+func (t *trip) context(timeout, now time.Duration) context.Context {
+	if span := timeout + timeout/16; t.ctxSpan != span || now+timeout > t.ctxEnds {
 		if t.cancel != nil {
 			t.cancel()
 		}
-		span := l.timeout + l.timeout/32
 		t.ctx, t.cancel = context.WithTimeout(redis.WithoutCache(context.Background()), span)
-		t.ctxLink, t.ctxEnds = l, now+span
+		t.ctxSpan, t.ctxEnds = span, now+span
 	}
 	return t.ctx
 }
@@ -161,13 +169,13 @@ func (m *mergedScript) command(ctx context.Context) redis.Cmder {
 }
 
 // exchange sends cmds and returns an error if Redis did not answer all of them.
-func (n *Node) exchange(ctx context.Context, cmds []redis.Cmder) error {
+func (n *Node) exchange(ctx context.Context, client redis.UniversalClient, cmds []redis.Cmder) error {
 	if n.raw != nil {
-		return send(ctx, n.client, cmds)
+		return send(ctx, client, cmds)
 	}
 	// The cluster client has no clone with shorter timeouts, so it is left behind if it is late.
 	done, own := make(chan error, 1), append([]redis.Cmder(nil), cmds...)
-	n.link.tasks.Go(func() { done <- send(ctx, n.client, own) })
+	n.link.tasks.Go(func() { done <- send(ctx, client, own) })
 	select {
 	case err := <-done:
 		return err

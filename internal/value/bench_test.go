@@ -49,8 +49,8 @@ func benchmark[V any](v V) func(*testing.B) {
 		}
 		var buffer []byte
 		run("Append", func() (err error) { buffer, err = plan.Append(buffer[:0], &v); return err })
-		run("Decode", func() error { _, err := plan.Decode(data); return err })
-		run("Copy", func() error { _, err := plan.Copy(&v); return err })
+		run("Decode", func() error { _, err := decodeWith(plan, data); return err })
+		run("Copy", func() error { _, err := copyWith(plan, &v); return err })
 	}
 }
 

@@ -24,7 +24,7 @@ func stored[V any](v V, want string) func(*testing.T) {
 			t.Errorf("got %s, want %s", got, want)
 		}
 		data, _ := hex.DecodeString(want)
-		if got, err := plan.Decode(string(data)); err != nil || !reflect.DeepEqual(got, v) {
+		if got, err := decodeWith(plan, string(data)); err != nil || !reflect.DeepEqual(got, v) {
 			t.Errorf("decoded %v, %v; want %v", got, err, v)
 		}
 	}

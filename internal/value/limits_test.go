@@ -74,7 +74,7 @@ func fails[V any](v V, part string) func(*testing.T) {
 		if string(out) != "kept" {
 			t.Errorf("Append returned %d bytes with its error", len(out))
 		}
-		_, err = plan.Copy(&v)
+		_, err = copyWith(plan, &v)
 		wantError(t, err, part)
 		if size := plan.Size(&v); size <= 0 {
 			t.Errorf("Size is %d", size)
@@ -129,7 +129,7 @@ func TestLargeValueWithoutRepeatsIsCopied(t *testing.T) {
 	for i := range blobs {
 		blobs[i] = make([]byte, 1<<20)
 	}
-	if got, err := planOf[[][]byte](t).Copy(&blobs); err != nil || len(got) != len(blobs) {
+	if got, err := copyWith(planOf[[][]byte](t), &blobs); err != nil || len(got) != len(blobs) {
 		t.Errorf("got %d blobs, %v", len(got), err)
 	}
 }
@@ -139,7 +139,7 @@ func TestMarshalerFaultsAreReported(t *testing.T) {
 	if _, err := plan.Append(nil, &faulty{new("error")}); !errors.Is(err, errFaulty) {
 		t.Errorf("got %v, want it to match the marshaler's error", err)
 	}
-	_, err := plan.Decode(encoded(t, plan, faulty{new("fine")}))
+	_, err := decodeWith(plan, encoded(t, plan, faulty{new("fine")}))
 	wantError(t, err, "unmarshal went wrong", "UnmarshalText")
 }
 
@@ -155,7 +155,7 @@ func rejects[V any](data, part string) func(*testing.T) {
 	return func(t *testing.T) {
 		plan := planOf[V](t)
 		var err error
-		if bytes := allocatedBy(func() { _, err = plan.Decode(data) }); bytes > 32*len(data)+16<<10 {
+		if bytes := allocatedBy(func() { _, err = decodeWith(plan, data) }); bytes > 32*len(data)+16<<10 {
 			t.Errorf("%d bytes of input allocated %d", len(data), bytes)
 		}
 		wantError(t, err, part)
@@ -194,7 +194,7 @@ func TestShortStringDoesNotPinLargeInput(t *testing.T) {
 	names := make([]string, 16)
 	held := heldBy(func() {
 		for i := range names {
-			decoded, _ := plan.Decode(encoded(t, plan, file{fmt.Sprint("file", i), make([]byte, 1<<20)}))
+			decoded, _ := decodeWith(plan, encoded(t, plan, file{fmt.Sprint("file", i), make([]byte, 1<<20)}))
 			names[i] = decoded.Name
 		}
 	})
@@ -221,7 +221,7 @@ func sizeIsClose[V any](v V) func(*testing.T) {
 		kept := make([]*V, 500)
 		held := heldBy(func() {
 			for i := range kept {
-				decoded, _ := plan.Decode(strings.Clone(data))
+				decoded, _ := decodeWith(plan, strings.Clone(data))
 				kept[i] = &decoded
 			}
 		}) / len(kept)
@@ -249,9 +249,9 @@ func TestAllocations(t *testing.T) {
 		run  func()
 	}{
 		"Append":         {0, func() { local := v; _, _ = plan.Append(buffer, &local) }},
-		"Decode":         {1, func() { v, _ = plan.Decode(data) }},
-		"Copy":           {1, func() { local := v; v, _ = plan.Copy(&local) }},
-		"immutable Copy": {0, func() { _, _ = flatPlan.Copy(&model{ID: 1}) }},
+		"Decode":         {1, func() { v, _ = decodeWith(plan, data) }},
+		"Copy":           {1, func() { local := v; v, _ = copyWith(plan, &local) }},
+		"immutable Copy": {0, func() { _, _ = copyWith(flatPlan, &model{ID: 1}) }},
 		"Size":           {0, func() { local := v; plan.Size(&local) }},
 	} {
 		if got := testing.AllocsPerRun(100, c.run); got != c.want {

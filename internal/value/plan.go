@@ -37,31 +37,30 @@ func (p *Plan[V]) Append(dst []byte, v *V) ([]byte, error) {
 	return out, nil
 }
 
-// Decode reads what Append wrote. Strings in the result may share memory with data; nothing mutable does.
-func (p *Plan[V]) Decode(data string) (v V, err error) {
+// Decode reads what Append wrote into *v, which is zero, and stays so on an error. Strings in it may share memory
+// with data; nothing mutable does.
+func (p *Plan[V]) Decode(v *V, data string) error {
 	d := decoder{rest: mem.StringData(data).Bytes(len(data)), size: len(data), unclaimed: len(data)}
-	if d.claim(1, p.root.minWire) && d.decode(p.root, mem.Of(&v)) && len(d.rest) > 0 {
+	if d.claim(1, p.root.minWire) && d.decode(p.root, mem.Of(v)) && len(d.rest) > 0 {
 		d.err = errTrailing
 	}
 	if d.err != nil {
 		var zero V
-		return zero, fmt.Errorf("decode %v: %w", p.root.typ, d.err)
+		*v = zero
+		return fmt.Errorf("decode %v: %w", p.root.typ, d.err)
 	}
-	return v, nil
+	return nil
 }
 
-// Copy returns a copy of *v that shares nothing mutable with it.
-func (p *Plan[V]) Copy(v *V) (private V, err error) {
-	private = *v
-	if p.root.immutable {
-		return private, nil
-	}
+// Copy makes *private a copy of *v that shares nothing mutable with it, or zero on an error.
+func (p *Plan[V]) Copy(private, v *V) error {
+	*private = *v
 	var w walk
-	if w.detach(p.root, mem.Of(&private)); w.err != nil {
+	if w.detach(p.root, mem.Of(private)); w.err != nil {
 		var zero V
-		return zero, w.err
+		*private = zero
 	}
-	return private, nil
+	return w.err
 }
 
 // Size estimates the bytes that *v holds, itself included. For a value that Copy refuses, it counts what it saw

@@ -122,8 +122,8 @@ func TestRandomValuesAreEqualAndPrivate(t *testing.T) {
 		original, want := generate(seed), generate(seed)
 		data := encoded(t, plan, original)
 		before := strings.Clone(data)
-		decoded, decodeErr := plan.Decode(data)
-		copied, copyErr := plan.Copy(&original)
+		decoded, decodeErr := decodeWith(plan, data)
+		copied, copyErr := copyWith(plan, &original)
 		if decodeErr != nil || copyErr != nil || !reflect.DeepEqual(decoded, want) || !reflect.DeepEqual(copied, want) {
 			t.Fatalf("seed %d: the value changed (errors: %v, %v)", seed, decodeErr, copyErr)
 		}
@@ -139,7 +139,7 @@ func TestEveryTruncationIsRejected(t *testing.T) {
 	plan := planOf[everything](t)
 	data := encoded(t, plan, generate(1))
 	for n := 0; n < len(data); n += 1 + n/256 {
-		if _, err := plan.Decode(data[:n]); err == nil {
+		if _, err := decodeWith(plan, data[:n]); err == nil {
 			t.Fatalf("the first %d of %d bytes decoded", n, len(data))
 		}
 	}
@@ -155,9 +155,9 @@ func TestValuesSurviveCollectionAndMovingStacks(t *testing.T) {
 		group.Go(runtime.GC)
 		for i := range results {
 			group.Go(func() {
-				copied, _ := plan.Copy(&shared)
+				copied, _ := copyWith(plan, &shared)
 				data, _ := plan.Append(nil, &copied)
-				results[i], _ = plan.Decode(string(data))
+				results[i], _ = decodeWith(plan, string(data))
 			})
 		}
 		group.Wait()
@@ -182,10 +182,10 @@ func FuzzDecode(f *testing.F) {
 	f.Add(encoded(f, all, everything{}))
 	f.Add(encoded(f, loose, any([]any{time.Unix(1, 1).In(time.FixedZone("X", 60)), time.Unix(1, 1), sampleDocument().Extra})))
 	f.Fuzz(func(t *testing.T, data string) {
-		if v, err := all.Decode(data); err == nil {
+		if v, err := decodeWith(all, data); err == nil {
 			carriedBy(t, all, v)
 		}
-		if v, err := loose.Decode(data); err == nil {
+		if v, err := decodeWith(loose, data); err == nil {
 			carriedBy(t, loose, v)
 		}
 	})

@@ -50,11 +50,11 @@ func carriedBy[V any](t *testing.T, plan *value.Plan[V], v V) map[string]V {
 	if rest, err := msgp.Skip([]byte(data)); err != nil || len(rest) > 0 {
 		t.Fatalf("%x is not one MessagePack value: %v", data, err)
 	}
-	decoded, err := plan.Decode(data)
+	decoded, err := decodeWith(plan, data)
 	if err != nil {
 		t.Fatal(err)
 	}
-	copied, err := plan.Copy(&v)
+	copied, err := copyWith(plan, &v)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -190,7 +190,7 @@ func TestTimeFromAnotherMachineKeepsItsOffset(t *testing.T) {
 	plan := planOf[time.Time](t)
 	for _, location := range []string{"Local", "Europe/Berlin", "Nowhere/Known"} {
 		data := msgp.AppendInt(msgp.AppendInt(msgp.AppendInt(msgp.AppendArrayHeader(nil, 5), 0), 0), 1860)
-		got, err := plan.Decode(string(msgp.AppendString(msgp.AppendString(data, "XT"), location)))
+		got, err := decodeWith(plan, string(msgp.AppendString(msgp.AppendString(data, "XT"), location)))
 		if want := "1970-01-01 00:31:00 +0031 XT"; err != nil || got.String() != want {
 			t.Errorf("in %s: got %v, %v; want %s", location, got, err, want)
 		}
@@ -212,7 +212,7 @@ func TestMarshalersShareNothing(t *testing.T) {
 
 	plan := planOf[keeper](t)
 	data := encoded(t, plan, original)
-	decoded, _ := plan.Decode(data)
+	decoded, _ := decodeWith(plan, data)
 	if (*decoded.data)[0] = 'X'; !strings.HasSuffix(data, "abc") {
 		t.Errorf("the input changed to %q", data)
 	}
@@ -225,4 +225,14 @@ func TestCopiesDoNotShareSpareCapacity(t *testing.T) {
 			t.Errorf("appending to the result of %s wrote to the original", how)
 		}
 	}
+}
+
+func decodeWith[V any](plan *value.Plan[V], data string) (v V, err error) {
+	err = plan.Decode(&v, data)
+	return v, err
+}
+
+func copyWith[V any](plan *value.Plan[V], v *V) (private V, err error) {
+	err = plan.Copy(&private, v)
+	return private, err
 }
