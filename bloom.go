@@ -78,6 +78,9 @@ func (l *Loader[K, V]) startFilter() {
 		l.emit(Event{Kind: EventBloomBuild, Count: 1, Duration: took})
 		l.log(slog.LevelInfo, "built the Bloom filter", "keys", keys, "took", took)
 	}
+	config.Opened = func(cause error) {
+		l.log(slog.LevelInfo, "the Bloom filter is open until it is rebuilt", "cause", cause)
+	}
 	config.Trouble = func(what string, cause error) { l.log(slog.LevelWarn, what, "cause", cause) }
 	l.filter = filter.New(l.ctx, config, l.store, l.fleet, &l.userCode)
 }

@@ -42,8 +42,8 @@ func (s BreakerState) String() string { return gobreaker.State(s).String() }
 // that always fails can neither open the breaker nor keep it open.
 type breaker struct {
 	circuit *gobreaker.TwoStepCircuitBreaker[struct{}]
-	changed func(BreakerState)
-	told    atomic.Uint32
+	changed func(cause error)
+	tripped atomic.Bool // as last reported
 
 	mu      sync.Mutex
 	counted []uint64
@@ -72,12 +72,16 @@ func (b *breaker) Admit(ctx context.Context, load LoadInfo) (func(error), error)
 		return nil, errBreakerOpen
 	}
 	return func(err error) {
-		wasFailing := b.failing.Load()
-		if done(b.verdict(load.origin, err)); wasFailing {
-			// Not from gobreaker's callback, which would run users' observers under its lock.
-			if state := b.state(); b.told.Swap(uint32(state)) != uint32(state) {
-				b.changed(state)
+		verdict := b.verdict(load.origin, err)
+		done(verdict)
+		// Not from gobreaker's callback, which would run users' observers under its lock.
+		switch {
+		case verdict == nil:
+			if b.tripped.Load() && b.state() == BreakerClosed && b.tripped.Swap(false) {
+				b.changed(nil)
 			}
+		case !errors.Is(verdict, errNotCounted) && b.state() == BreakerOpen && !b.tripped.Swap(true):
+			b.changed(err)
 		}
 	}, nil
 }
@@ -91,7 +95,7 @@ func (b *breaker) verdict(origin uint64, err error) error {
 	switch {
 	case err == nil:
 		b.counted = nil
-		b.failing.Store(b.state() != BreakerClosed)
+		b.failing.Store(false)
 	case !blamesKey(err), errors.Is(err, context.Canceled), slices.Contains(b.counted, origin):
 		return errNotCounted
 	default:

@@ -2,7 +2,9 @@ package corral
 
 import (
 	"context"
+	"fmt"
 	"log/slog"
+	"maps"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -18,7 +20,7 @@ import (
 const logSpacing = 10 * time.Second
 
 // WithLogger sets where changes of state are logged. The default is slog.Default. Each message
-// appears at most once in 10 s, and none holds a cached value.
+// appears at most once or twice in 10 s, and none holds a cached value.
 func WithLogger(logger *slog.Logger) Setting {
 	return func(c *config) {
 		c.require(logger != nil, "WithLogger: the logger is nil (slog.DiscardHandler gives silence)")
@@ -124,42 +126,56 @@ func (m *meter) loadEnded(load LoadInfo, took time.Duration, err error, ends []f
 }
 
 func (m *meter) log(level slog.Level, message string, attrs ...any) {
+	m.logTopic(message, level, message, attrs...)
+}
+
+// logTopic logs unless the topic was logged a short while ago, and reports whether it did.
+func (m *meter) logTopic(topic string, level slog.Level, message string, attrs ...any) bool {
 	now := mono.Now()
 	m.logMu.Lock()
-	last, logged := m.lastLog[message]
-	due := !logged || now-last >= logSpacing
-	if due {
-		m.lastLog[message] = now
+	maps.DeleteFunc(m.lastLog, func(_ string, at time.Duration) bool { return now-at >= logSpacing })
+	_, recent := m.lastLog[topic]
+	if !recent {
+		m.lastLog[topic] = now
 	}
 	m.logMu.Unlock()
-	if due {
+	if !recent {
 		_ = tasks.Protect(func() error { // a handler that panics leaves nowhere to report it
 			m.sink.Log(context.Background(), level, "corral: "+message, attrs...)
 			return nil
 		})
 	}
+	return !recent
 }
 
-// report counts one event and logs it.
-func (m *meter) report(kind EventKind, level slog.Level, message string, cause error, attrs ...any) {
-	m.emit(Event{Kind: kind, Count: 1, Err: cause})
+// logChange logs the start of some trouble, or with a nil cause its end. However it flaps, the last
+// line never says that all is well when it is not.
+func (m *meter) logChange(cause error, trouble, relief string, attrs ...any) {
+	which := fmt.Sprint(attrs...)
 	if cause != nil {
-		attrs = append(attrs, "cause", cause)
+		m.logTopic(trouble+which, slog.LevelWarn, trouble, append(attrs, "cause", cause)...)
+	} else if m.logTopic(relief+which, slog.LevelInfo, relief, attrs...) {
+		m.logMu.Lock()
+		defer m.logMu.Unlock()
+		delete(m.lastLog, trouble+which)
 	}
-	m.log(level, message, attrs...)
 }
 
-func (m *meter) uncached(message string, cause error) {
-	m.report(EventUncached, slog.LevelWarn, message, cause)
+// warn counts one event and logs it.
+func (m *meter) warn(kind EventKind, message string, cause error) {
+	m.emit(Event{Kind: kind, Count: 1, Err: cause})
+	m.log(slog.LevelWarn, message, "cause", cause)
 }
+
+func (m *meter) uncached(message string, cause error) { m.warn(EventUncached, message, cause) }
 
 func (m *meter) damaged(cause error) {
-	m.report(EventDamaged, slog.LevelWarn, "an entry in Redis is damaged, and will be loaded again", cause)
+	m.warn(EventDamaged, "an entry in Redis is damaged, and will be loaded again", cause)
 }
 
 func (m *meter) nullOverBudget() {
-	m.report(EventNullOverBudget, slog.LevelWarn,
-		"so many missing rows are asked for that not all are cached; WithBloom would keep them from the database", nil)
+	m.count(EventNullOverBudget, 1)
+	m.log(slog.LevelWarn, "so many missing rows are asked for that not all are cached; WithBloom would keep them from the database")
 }
 
 func (in *instance) redisFailed(cause error) {
@@ -169,35 +185,30 @@ func (in *instance) redisFailed(cause error) {
 }
 
 func (m *meter) redisChanged(addr string, down error) {
+	kind := EventRedisUp
 	if down != nil {
-		m.report(EventRedisDown, slog.LevelWarn, "Redis is not answering; its reads go to the database", down, "node", addr)
-	} else {
-		m.report(EventRedisUp, slog.LevelInfo, "Redis is answering again", nil, "node", addr)
+		kind = EventRedisDown
 	}
+	m.emit(Event{Kind: kind, Count: 1, Err: down})
+	m.logChange(down, "Redis is not answering; its reads go to the database", "Redis is answering again", "node", addr)
 }
 
-func (m *meter) breakerChanged(state BreakerState) {
-	switch state {
-	case BreakerOpen:
-		m.report(EventBreakerOpen, slog.LevelWarn, "the database is failing; loads are refused for a while", nil)
-	case BreakerClosed:
-		m.report(EventBreakerClose, slog.LevelInfo, "the database is answering again", nil)
+// breakerChanged takes the failure that opened the breaker, or nil when it has closed.
+func (m *meter) breakerChanged(cause error) {
+	kind := EventBreakerClose
+	if cause != nil {
+		kind = EventBreakerOpen
 	}
+	m.emit(Event{Kind: kind, Count: 1, Err: cause})
+	m.logChange(cause, "the database is failing; loads are refused for a while", "the database is answering again")
 }
 
 func (m *meter) backlogChanged(cause error) {
-	if cause != nil {
-		m.log(slog.LevelWarn, "invalidations are pending; other instances may serve old rows until they are delivered", "cause", cause)
-	} else {
-		m.log(slog.LevelInfo, "no invalidation is pending any more")
-	}
+	m.logChange(cause, "invalidations are pending; other instances may serve old rows until they are delivered",
+		"no invalidation is pending any more")
 }
 
 func (m *meter) hearingChanged(cause error) {
-	if cause != nil {
-		m.log(slog.LevelWarn, "pub/sub is not available: results stay right, but the local tier and the "+
-			"Bloom filter are bypassed and waiters poll", "cause", cause)
-	} else {
-		m.log(slog.LevelInfo, "pub/sub is available again")
-	}
+	m.logChange(cause, "pub/sub is not available: results stay right, but the local tier and the "+
+		"Bloom filter are bypassed and waiters poll", "pub/sub is available again")
 }

@@ -50,6 +50,8 @@ type Stats struct {
 	RedisNodesDown       int
 	Breaker              BreakerState
 	LocalEntries         int  // an estimate, with those that have expired but not been evicted
+	HasLocal             bool // the Loader has WithLocal
+	HasBloom             bool // the Loader has WithBloom
 	LocalTrusted         bool // the local tier is in use
 	BloomReady           bool // the Bloom filter is in force
 }
@@ -120,7 +122,7 @@ func (s *Stats) counter(kind EventKind) (name string, count *uint64) {
 // Stats returns the Loader's counters and state. It makes no call to Redis.
 func (l *Loader[K, V]) Stats() Stats {
 	s, now := l.stats(), mono.Now()
-	s.Breaker = l.guards.breaker.state()
+	s.Breaker, s.HasLocal, s.HasBloom = l.guards.breaker.state(), l.local != nil, l.filter != nil
 	if l.local != nil {
 		s.LocalEntries = l.local.rows.EstimatedSize() + l.local.nulls.EstimatedSize()
 		s.LocalTrusted = l.fleet.Trusted(now)

@@ -35,7 +35,9 @@ type Config struct {
 	Scan func(ctx context.Context, add func(hash uint64)) error
 	// Own is this instance's key spelling and replica lag.
 	Own fleet.Profile
-	// Built is told of each scan that this instance has made, and Trouble of all that goes wrong.
+	// Built is told of each scan that this instance has made, Opened of a filter that is given up,
+	// as after a Clear, and Trouble of all that goes wrong.
+	Opened  func(cause error)
 	Built   func(keys uint64, took time.Duration)
 	Trouble func(what string, cause error)
 }
@@ -146,7 +148,7 @@ func (s *Shared) sync() {
 	if b := s.current.Load(); b != nil {
 		if err := s.catchUp(b); errors.Is(err, errLogLost) {
 			s.current.Store(nil)
-			s.Trouble("the Bloom filter is open until it is rebuilt", err)
+			s.Opened(err)
 		} else if err != nil {
 			return
 		}
