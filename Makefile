@@ -1,14 +1,16 @@
 GOLANGCI_VERSION := v2.15.0
 GOLANGCI := .tools/golangci-lint-$(GOLANGCI_VERSION)/golangci-lint
-MODULES := $(dir $(wildcard go.mod bench/go.mod examples/*/go.mod))
+NESTED := $(dir $(wildcard bench/go.mod examples/*/go.mod))
+MODULES := ./ $(NESTED)
 FUZZTIME ?= 5s
 COMPAT_PACKAGES ?= . ./examples/...
 
 .PHONY: test lint demo soak fuzz bench compat release-check
 
-# Run every module's tests with the race detector. Missing servers are fetched into .tools, or left out.
+# Run every module's tests. Missing servers are fetched into .tools, or left out.
+# Nested modules go without the race detector, for which their dependencies would be compiled again.
 test:
-	@.ci/with-servers .ci/each-module "$(MODULES)" go test -race $(ARGS) ./...
+	@.ci/with-servers sh -c 'go test -race "$$@"; root=$$?; .ci/each-module "$(NESTED)" go test "$$@" && exit $$root' - $(ARGS) ./...
 
 lint: $(GOLANGCI)
 	@.ci/each-module "$(MODULES)" go vet ./...
