@@ -42,6 +42,7 @@ type workload struct {
 	journal *journal
 	cancel  context.CancelFunc
 	group   errgroup.Group
+	chores  int
 
 	mu      sync.Mutex
 	calls   map[string]int
@@ -197,21 +198,23 @@ func (w *workload) writeKeys(rng *rand.Rand) error {
 
 func (w *workload) chore(rng *rand.Rand) error {
 	keys := pickKeys(rng, 24, 2*hotKeys)
+	// Clears come by turn, and staggered, so that a short history has one and a filter has time to build.
+	w.chores++
 	// Warm and Refresh may fail with Redis or the database. What they leave behind is checked by reads.
-	switch choice := rng.IntN(30); {
-	case choice < 10:
+	switch choice := rng.IntN(3); {
+	case (w.chores+10*w.in.ID)%25 == 0:
+		return errors.Join(w.write(keys), w.invalidate("Clear", func() error { return w.in.Clear(ctx) }, scope{}))
+	case choice == 0:
 		_ = w.in.Warm(ctx, corral.KeysOf(keys...))
 		w.count("Warm")
-	case choice < 20:
+	case choice == 1:
 		_ = w.in.Refresh(ctx, corral.KeysOf(keys...))
 		w.count("Refresh")
-	case choice < 29:
+	default:
 		tag := tagsOf(keys[0])[rng.IntN(2)]
 		keys = slices.DeleteFunc(keys, func(key int) bool { return !slices.Contains(tagsOf(key), tag) })
 		return errors.Join(w.write(keys),
 			w.invalidate("InvalidateTags", func() error { return w.in.InvalidateTags(ctx, tag) }, scope{Tag: tag}))
-	default:
-		return errors.Join(w.write(keys), w.invalidate("Clear", func() error { return w.in.Clear(ctx) }, scope{}))
 	}
 	return nil
 }
