@@ -85,6 +85,7 @@ func oldRowIsNotWrittenBack(w *world) {
 				w.ok(invalidate(id))
 				g.open()
 				<-done
+				w.sees(b, 900+id, 1) // makes new generations, which the old row must not pass for
 				w.sees(a, id, want)
 				w.sees(b, id, want)
 			}
