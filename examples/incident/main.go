@@ -65,8 +65,6 @@ func parseFlags() (plan, error) {
 
 	if *full {
 		p.flood = million
-	} else if p.redisURL != "" && !p.guide {
-		p.flood = maxNulls + 10_000 // the embedded Redis is too slow for this
 	}
 	switch {
 	case flag.NArg() > 0:
