@@ -67,29 +67,39 @@ func (b *breaker) Admit(ctx context.Context, load LoadInfo) (func(error), error)
 	if nested, _, _ := own.parent().nesting(own.instance, ""); nested {
 		return nil, nil
 	}
+	if !b.failing.Load() && !b.tripped.Load() {
+		// With no failure on record the circuit has nothing to decide, and its lock is not taken.
+		return func(err error) {
+			if err == nil && !b.failing.Load() {
+				return
+			}
+			if done, refused := b.circuit.Allow(); refused == nil {
+				b.record(done, load.origin, err)
+			}
+		}, nil
+	}
 	done, err := b.circuit.Allow()
 	if err != nil {
 		return nil, errBreakerOpen
 	}
-	return func(err error) {
-		verdict := b.verdict(load.origin, err)
-		done(verdict)
-		// Not from gobreaker's callback, which would run users' observers under its lock.
-		switch {
-		case verdict == nil:
-			if b.tripped.Load() && b.state() == BreakerClosed && b.tripped.Swap(false) {
-				b.changed(nil)
-			}
-		case !errors.Is(verdict, errNotCounted) && b.state() == BreakerOpen && !b.tripped.Swap(true):
-			b.changed(err)
+	return func(err error) { b.record(done, load.origin, err) }, nil
+}
+
+func (b *breaker) record(done func(error), origin uint64, err error) {
+	verdict := b.verdict(origin, err)
+	done(verdict)
+	// Not from gobreaker's callback, which would run users' observers under its lock.
+	switch {
+	case verdict == nil:
+		if b.tripped.Load() && b.state() == BreakerClosed && b.tripped.Swap(false) {
+			b.changed(nil)
 		}
-	}, nil
+	case !errors.Is(verdict, errNotCounted) && b.state() == BreakerOpen && !b.tripped.Swap(true):
+		b.changed(err)
+	}
 }
 
 func (b *breaker) verdict(origin uint64, err error) error {
-	if err == nil && !b.failing.Load() {
-		return nil
-	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	switch {

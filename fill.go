@@ -17,6 +17,8 @@ type outcome[V any] struct {
 	cacheable bool
 	// unsure marks a key that a batch left out in a way that does not prove it absent.
 	unsure bool
+	// slow marks a load that took long enough for other instances to have come to wait.
+	slow bool
 }
 
 // makeRecord readies a loaded value for its callers and for Redis.
@@ -106,6 +108,9 @@ func (l *Loader[K, V]) settle(flights []*flight[K, V], outcomes []outcome[V]) {
 // decide says what becomes of a lease.
 func (l *Loader[K, V]) decide(f *flight[K, V], o *outcome[V]) {
 	o.token, o.stamp = f.lease.Token(), f.lease.Stamp()
+	if o.slow {
+		f.lease.Wake = l.fleet.WakeCall(f.hash) // saves its waiters a round trip
+	}
 	if o.null && o.cacheable && !l.nulls.admit(f.hash) {
 		o.cacheable = false
 		l.nullOverBudget()

@@ -94,6 +94,7 @@ func (l *Loader[K, V]) execute(q *query[K, V]) (err error) {
 	start := time.Now()
 	outcomes := make([]outcome[V], len(q.flights))
 	var ended []func(error)
+	var took time.Duration
 	l.loading.Add(1)
 	tasks.Finally(func() error {
 		ctx := l.contextFor(q, &ended)
@@ -111,7 +112,8 @@ func (l *Loader[K, V]) execute(q *query[K, V]) (err error) {
 			err = q.Err()
 		}
 		l.loading.Add(-1)
-		l.loadEnded(q.info, time.Since(start), err, ended)
+		took = time.Since(start)
+		l.loadEnded(q.info, took, err, ended)
 		q.pass.end(err)
 	})
 	if err != nil {
@@ -119,7 +121,7 @@ func (l *Loader[K, V]) execute(q *query[K, V]) (err error) {
 	}
 	for i, f := range q.flights {
 		o := &outcomes[i]
-		o.source, o.tick, o.loaded = FromLoad, tick, start
+		o.source, o.tick, o.loaded, o.slow = FromLoad, tick, start, took > time.Millisecond/2
 		if o.err = tasks.Protect(func() error { return l.makeRecord(f, o) }); o.err != nil {
 			o.err = l.wrap("storing the value", o.err)
 		}

@@ -138,24 +138,37 @@ func TestMaxWaitLoadsUncached(t *testing.T) {
 	}
 }
 
-func TestOnlyFillsWithWaitersArePublished(t *testing.T) {
+func TestOnlyLeasesWithWaitersPublishTheirEnd(t *testing.T) {
 	w := simpleWorld(t)
-	a, commands := w.spiedInstance(corral.WithLocal(100))
-	b := w.instance(corral.WithLocal(100))
+	a, b := w.instance(corral.WithLocal(100)), w.instance(corral.WithLocal(100))
+	listener := w.admin.PSubscribe(ctx, "corral:*:wake", "marker")
+	defer func() { _ = listener.Close() }()
+	for range 2 {
+		_, err := listener.Receive(ctx)
+		w.ok(err)
+	}
+	messages := listener.Channel()
 	for id := range 50 {
 		w.version(a, id)
 	}
-	equal(w, "messages for cold reads", commands.count("publish"), 0)
+	w.ok(a.Invalidate(ctx, 1))
+	w.ok(w.admin.Publish(ctx, "marker", "").Err())
+	equal(w, "the first message after cold reads and a write", receive(t, messages).Channel, "marker")
 
-	g := w.db.hold(t, 1)
-	holder := start(ctx, a, 100)
-	g.await(t)
-	waiter := start(ctx, b, 100)
-	w.eventually("the waiter's mark", func() bool { return w.admin.GetRange(ctx, w.key(100), 18, 18).Val() == "W" })
-	g.open()
-	w.gives(holder, 1)
-	w.gives(waiter, 1)
-	w.eventually("one message", func() bool { return commands.count("publish") == 1 })
+	for id, end := range map[int]func(*gate){100: func(g *gate) { g.open() }, 101: func(*gate) { w.ok(a.Invalidate(ctx, 101)) }} {
+		g := w.db.hold(t, 1)
+		holder := start(ctx, a, id)
+		g.await(t)
+		waiter := start(ctx, b, id)
+		w.eventually("the waiter's mark", func() bool { return w.admin.GetRange(ctx, w.key(id), 18, 18).Val() == "W" })
+		end(g)
+		message := receive(t, messages)
+		equal(w, "channel", message.Channel, "corral:{"+w.name+"}:wake")
+		equal(w, "the start of the message", message.Payload[:2], "\x01w")
+		g.open()
+		w.gives(holder, 1)
+		w.gives(waiter, 1)
+	}
 }
 
 func TestAKeyHasAtMostTwoLoadsUnderConstantWrites(t *testing.T) {

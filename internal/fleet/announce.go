@@ -25,6 +25,11 @@ func (f *Fleet) Wake(hashes []uint64) {
 	f.Link.Send(f.publish(f.wake, &Message{Kind: Wake, Hashes: hashes}))
 }
 
+// WakeCall returns the message that Wake would send for one key, followed by its channel.
+func (f *Fleet) WakeCall(hash uint64) []byte {
+	return append((&Message{Kind: Wake, Hashes: []uint64{hash}}).encode(), f.wake...)
+}
+
 // publish goes to the roster's node, so that on Cluster PUBLISH counts the fleet's subscribers.
 func (f *Fleet) publish(channel string, m *Message) link.Op {
 	return link.Command(f.roster, "publish", channel, m.encode())

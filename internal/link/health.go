@@ -74,7 +74,7 @@ func (n *Node) failed(ops []*Op, start time.Duration, cause error) {
 		excused = failures < maxAttempts // each pooled connection may be dead once
 	case now-time.Duration(n.lastAnswer.Load()) < timeout/2:
 		excused = true // other round trips get through: this one was too large, or unlucky
-		n.replySize.Store(min(4*n.replySize.Load()+firstGuess, tripBytes))
+		n.replySize.Store(min(4*n.replySize.Load()+firstGuess, maxTripBytes))
 	default:
 		excused = failures < maxAttempts && starved(now-start, timeout)
 	}

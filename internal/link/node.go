@@ -14,16 +14,24 @@ import (
 )
 
 const (
-	maxLanes   = 8
-	maxQueued  = 1 << 18
-	maxOps     = 1024    // in one round trip; also keeps a script short
-	tripBytes  = 2 << 20 // aim for one round trip, so that large values do not look like a stall
-	firstGuess = 16 << 10
+	maxLanes  = 12
+	maxQueued = 1 << 18
+	maxOps    = 1024 // in one round trip; also keeps a script short
+	// A round trip takes no further call beyond tripBytes, and splits a call beyond maxTripBytes, so
+	// that large values do not look like a stall.
+	tripBytes    = 512 << 10
+	maxTripBytes = 8 << 20
+	firstGuess   = 16 << 10
 
 	// Near Redis one round trip at a time is cheapest: the calls behind it leave together. Further
 	// away, or behind a slow round trip, waiting costs more than another connection.
 	farAway = 150 * time.Microsecond
 	overdue = 2 * time.Millisecond
+
+	// A crowd is split over a few round trips, so that Redis works on one while this process works
+	// on another.
+	fullTrip     = 128
+	crowdedLanes = 3
 
 	// briefTrip is the longest that a caller's cancellation goes unseen.
 	briefTrip = 10 * time.Millisecond
@@ -145,7 +153,8 @@ func (n *Node) openLane() {
 	if len(n.queue) == 0 || n.summoned || n.lanes == maxLanes {
 		return
 	}
-	if n.lanes > 0 && n.fastest.Load() < int64(farAway) && mono.Now()-n.lastSent < overdue {
+	crowded := n.lanes < crowdedLanes && (len(n.queue) >= fullTrip/2 || len(n.queue)*int(n.replySize.Load()) >= tripBytes)
+	if n.lanes > 0 && !crowded && n.fastest.Load() < int64(farAway) && mono.Now()-n.lastSent < overdue {
 		return
 	}
 	n.lanes++
@@ -162,18 +171,42 @@ func (n *Node) work() {
 	t := new(trip)
 	for n.awaitSummons() {
 		n.mu.Lock()
+		n.gather()
 		n.summoned = false
 		for len(n.queue) > 0 {
 			if n.sendNext(t) > 1 && len(n.queue) == 0 {
-				// The callers just answered are about to ask again: let them leave together.
-				n.mu.Unlock()
-				runtime.Gosched()
-				n.mu.Lock()
+				n.yield() // the callers just answered are about to ask again: let them leave together
 			}
+			if n.summoned {
+				break // that worker takes the queue
+			}
+			n.summoned = true
+			n.gather()
+			n.summoned = false
 		}
 		n.lanes--
 		n.mu.Unlock()
 	}
+}
+
+// gather lets a burst of callers reach the queue of a distant node. Otherwise its first few would take
+// all lanes, and the rest wait a whole round trip. n.mu is held.
+func (n *Node) gather() {
+	trip := time.Duration(n.fastest.Load())
+	if trip < farAway {
+		return
+	}
+	until := mono.Now() + trip/(2*maxLanes)
+	for queued := 0; len(n.queue) > queued && mono.Now() < until; {
+		queued = len(n.queue)
+		n.yield()
+	}
+}
+
+func (n *Node) yield() {
+	n.mu.Unlock()
+	runtime.Gosched()
+	n.mu.Lock()
 }
 
 func (n *Node) awaitSummons() bool {
@@ -197,9 +230,10 @@ func (n *Node) awaitSummons() bool {
 // n.mu is held before and after, but not during.
 func (n *Node) sendNext(t *trip) (served int) {
 	replySize, budget, count := int(n.replySize.Load()), tripBytes, 0
+	share := max(fullTrip, len(n.queue)/crowdedLanes)
 	var previous *call
 	for _, op := range n.queue {
-		if count == maxOps || budget < 0 && op.call != previous || budget < -4*tripBytes {
+		if (count >= share || budget < 0) && op.call != previous || count == maxOps || budget < -maxTripBytes {
 			break
 		}
 		if op.isRead() {

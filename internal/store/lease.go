@@ -34,10 +34,12 @@ type Lease struct {
 	Stored bool
 	// Revoked reports that Settle found the lease gone.
 	Revoked bool
-	// Waited reports that Settle found other instances waiting for a message.
+	// Waited reports that Settle found other instances waiting for a message, and did not send it.
 	Waited bool
 	// Err is why Redis did not confirm the last step.
 	Err error
+	// Wake, if set, is the message and channel with which Settle tells them; see settle.lua.
+	Wake []byte
 
 	view   *View
 	header entry.Header
@@ -215,11 +217,11 @@ func settleOp(l *Lease, now int64, records []entry.Record) link.Op {
 	}
 	switch {
 	case ends >= entry.Forever:
-		return settleScript.On(l.view.Key, l.owner, entry.Encode(&h, records...), 0)
+		return settleScript.On(l.view.Key, l.owner, entry.Encode(&h, records...), 0, l.Wake)
 	case ends > now || l.record != nil:
-		return settleScript.On(l.view.Key, l.owner, entry.Encode(&h, records...), max(ends-now, 1))
+		return settleScript.On(l.view.Key, l.owner, entry.Encode(&h, records...), max(ends-now, 1), l.Wake)
 	default:
-		return settleScript.On(l.view.Key, l.owner, "", 0)
+		return settleScript.On(l.view.Key, l.owner, "", 0, l.Wake)
 	}
 }
 
