@@ -13,6 +13,7 @@ test:
 	@.ci/with-servers sh -c 'go test -race "$$@"; root=$$?; .ci/each-module "$(NESTED)" go test "$$@" && exit $$root' - $(ARGS) ./...
 
 lint: $(GOLANGCI)
+	@.ci/each-module "$(MODULES)" go build -o /dev/null ./...
 	@.ci/each-module "$(MODULES)" go vet ./...
 	@.ci/each-module "$(MODULES)" "$(CURDIR)/$(GOLANGCI)" run --allow-parallel-runners ./...
 
@@ -22,7 +23,7 @@ release-check:
 
 # Replay the incident. `make demo ARGS=-h` lists the flags.
 demo:
-	go run ./examples/incident $(ARGS)
+	@go run ./examples/incident $(ARGS)
 
 # Check the promises across processes while Redis and the database fail.
 soak:

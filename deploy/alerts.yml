@@ -79,14 +79,14 @@ groups:
 
       # These gauges are also 0 for a Loader without the feature: only one that has been 1 counts.
       - alert: CorralLocalTierBypassed
-        expr: count by (job, loader) (corral_local_trusted == 0 and max_over_time(corral_local_trusted[6h]) == 1)
+        expr: count by (job, loader) (corral_local_trusted == 0 and corral_local_configured == 1)
         for: 5m
         labels: {severity: warning}
         annotations:
           summary: 'The local tier of {{ $labels.loader }} is bypassed. Check pub/sub.'
 
       - alert: CorralBloomFilterOpen
-        expr: count by (job, loader) (corral_bloom_ready == 0 and max_over_time(corral_bloom_ready[6h]) == 1)
+        expr: count by (job, loader) (corral_bloom_ready == 0 and corral_bloom_configured == 1)
         for: 15m
         labels: {severity: warning}
         annotations:

@@ -129,6 +129,8 @@ tests:
     interval: 30s
     input_series:
       - {series: 'corral_local_trusted{job="app", loader="without"}', values: 0+0x40}
+      - {series: 'corral_local_configured{job="app", loader="without"}', values: 0+0x40}
+      - {series: 'corral_local_configured{job="app", loader="user"}', values: 1+0x42}
       - {series: 'corral_local_trusted{job="app", loader="user"}', values: 1 1 0+0x40}
     alert_rule_test:
       - {eval_time: 3m, alertname: CorralLocalTierBypassed, exp_alerts: []}
@@ -142,6 +144,8 @@ tests:
     interval: 30s
     input_series:
       - {series: 'corral_bloom_ready{job="app", loader="without"}', values: 0+0x40}
+      - {series: 'corral_bloom_configured{job="app", loader="without"}', values: 0+0x40}
+      - {series: 'corral_bloom_configured{job="app", loader="user"}', values: 1+0x42}
       - {series: 'corral_bloom_ready{job="app", loader="user"}', values: 1 1 0+0x40}
     alert_rule_test:
       - {eval_time: 3m, alertname: CorralBloomFilterOpen, exp_alerts: []}

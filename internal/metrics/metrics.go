@@ -71,6 +71,8 @@ var All = []Metric{
 		inState("open", corral.BreakerOpen),
 	}},
 	gauge("local_entries", "Entries in the local tier, estimated.", func(s *corral.Stats) int { return s.LocalEntries }),
+	gauge("local_configured", "1 if the Loader has a local tier.", func(s *corral.Stats) int { return oneIf(s.HasLocal) }),
+	gauge("bloom_configured", "1 if the Loader has a Bloom filter.", func(s *corral.Stats) int { return oneIf(s.HasBloom) }),
 	gauge("local_trusted", "1 while the local tier is in use.", func(s *corral.Stats) int { return oneIf(s.LocalTrusted) }),
 	gauge("bloom_ready", "1 while the Bloom filter is in force.", func(s *corral.Stats) int { return oneIf(s.BloomReady) }),
 }
