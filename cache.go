@@ -19,7 +19,6 @@ import (
 	"fmt"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/redis/go-redis/v9"
 
@@ -82,7 +81,8 @@ func (l *Loader[K, V]) build(rdb redis.UniversalClient, name string, options []O
 	if err != nil {
 		return err
 	}
-	l.batch, l.lifetimeOf = typed[func(context.Context, []K) (map[K]V, error)](c, c.batch), typed[func(K, V) Lifetime](c, c.lifetime)
+	l.batch = typed[func(context.Context, []K) (map[K]V, error)](c, c.batch)
+	l.lifetimeOf = typed[func(K, V) Lifetime](c, c.lifetime)
 	keyErr := l.initKeys(c)
 	l.codec, err = newCodec[V](c)
 	if err = errors.Join(keyErr, err, errors.Join(c.problems...)); err != nil {
@@ -105,34 +105,6 @@ func (l *Loader[K, V]) build(rdb redis.UniversalClient, name string, options []O
 	l.reads.New = func() any { return new(read[K, V]) }
 	l.windows.New = func() any { return new(window[K, V]) }
 	return nil
-}
-
-// Source says where an answer came from.
-type Source uint8
-
-// The sources of an answer.
-const (
-	// FromLocal is the local tier.
-	FromLocal Source = iota + 1
-	// FromRedis is an entry in Redis.
-	FromRedis
-	// FromLoad is a call of the load function in this process, perhaps shared with other callers.
-	FromLoad
-	// FromFilter is a rejection by the key check or the Bloom filter.
-	FromFilter
-)
-
-func (s Source) String() string {
-	return [...]string{"none", "local", "redis", "load", "filter"}[s%(FromFilter+1)]
-}
-
-// Info describes an answer, whether a value or "not found".
-type Info struct {
-	Source Source
-	// Age is the time since the start of the load that gave the answer.
-	Age time.Duration
-	// Stale reports an answer past its TTL, given under logical expiry or stale-on-error.
-	Stale bool
 }
 
 // answer is what a read comes to.
@@ -288,103 +260,6 @@ func (l *Loader[K, V]) lookup(ctx context.Context, reads []*read[K, V]) error {
 		views = append(views, &r.view)
 	}
 	return l.store.Lookup(ctx, views)
-}
-
-// answerFromRedis settles r if what Redis held is all that the caller wants.
-func (l *Loader[K, V]) answerFromRedis(ctx context.Context, r *read[K, V], want goal, first bool) bool {
-	v := &r.view
-	if v.Err != nil {
-		return l.answerWithoutRedis(ctx, r, want)
-	}
-	if v.Damaged {
-		l.damaged(errors.New("the key holds something that is not an entry"))
-	}
-	record := v.Record()
-	if first && want == wantReload {
-		r.known = [2]uint64{v.Holder(), tokenOf(record)}
-	}
-	busy := want == wantRenew && (v.Holder() != 0 || v.Resting())
-	if record == nil {
-		return busy
-	}
-	term := l.termOf(record)
-	switch {
-	case want == wantReload:
-		return false
-	case want.background() && v.Now >= term.due:
-		return busy
-	case v.Now >= term.ends:
-		return false
-	}
-	held := held[V]{null: record.Null}
-	if want != wantWarm && !l.decode(record, &held) {
-		return false
-	}
-	r.info = Info{Source: FromRedis, Age: ageOf(record, v.Now), Stale: v.Now >= term.expires}
-	if held.null {
-		r.err = l.nulls.err
-	}
-	if l.local != nil && want != wantWarm && l.keepLocally(r.key, &held, r.mark, term, v.Left) {
-		l.handOver(&held, &r.answer) // the tier has the original
-	} else {
-		r.value = held.value
-	}
-	if !want.background() {
-		l.countHit(EventRedisHit, held.null, r.info.Stale)
-		if v.Now >= term.due && v.Holder() == 0 && !v.Resting() {
-			l.refreshSoon(ctx, r.key, time.Duration(term.expires-v.Now)*time.Millisecond)
-		}
-	}
-	return true
-}
-
-// answerWithoutRedis settles r if it should not go to the database now that Redis has failed it.
-func (l *Loader[K, V]) answerWithoutRedis(ctx context.Context, r *read[K, V], want goal) bool {
-	barred := errors.Is(r.view.Err, store.ErrBarred)
-	if !barred {
-		l.redisFailed(r.view.Err)
-	}
-	if want.background() {
-		r.err = l.wrap("reading Redis", r.view.Err) // a load would be wasted
-		return true
-	}
-	cutOff := !barred || l.store.Link.NodesDown() > 0
-	return l.local != nil && cutOff && l.answerFromLocal(ctx, r.key, mono.Now(), l.outageTTL, &r.answer)
-}
-
-// handOver gives a caller its answer from a value that others hold too.
-func (l *Loader[K, V]) handOver(h *held[V], a *answer[V]) {
-	switch {
-	case h.null:
-		a.err = l.nulls.err
-	case l.codec.shareable:
-		a.value = h.value
-	default:
-		if a.err = l.codec.copyOut(&a.value, h); a.err != nil {
-			a.err = l.wrap("copying the value", a.err)
-		}
-	}
-}
-
-// Invalidate makes the fleet forget these keys. Call it after the commit of an insert, an update or
-// a delete. Once it has returned nil, no read that starts later returns what was there before.
-//
-// An error that matches ErrPending means that the invalidation is queued in this process, and will
-// be delivered when Redis answers. A ctx that was cancelled before the call does not stop it.
-func (l *Loader[K, V]) Invalidate(ctx context.Context, keys ...K) error {
-	return invalidateKeys(ctx, l.instance, &l.keyer, keys)
-}
-
-// InvalidateTags is Invalidate for every key that has one of these tags; see WithTags. Its cost does
-// not depend on the number of keys.
-func (l *Loader[K, V]) InvalidateTags(ctx context.Context, tags ...string) error {
-	return l.invalidateTags(ctx, tags)
-}
-
-// Clear is Invalidate for every key, in constant time. It also opens the Bloom filter until that is
-// rebuilt, so it is the call to make after a bulk import.
-func (l *Loader[K, V]) Clear(ctx context.Context) error {
-	return l.clear(ctx)
 }
 
 // Close cancels the loads under way, tries to deliver pending invalidations, and leaves the fleet,

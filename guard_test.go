@@ -61,7 +61,7 @@ func TestLoadCapQueueIsBounded(t *testing.T) {
 	var callers sync.WaitGroup
 	for range cap(refusals) {
 		callers.Go(func() {
-			_, err := limit.Admit(waiting, corral.LoadInfo{Background: false})
+			_, err := limit.Admit(waiting, corral.LoadInfo{})
 			refusals <- err
 		})
 	}

@@ -3,67 +3,30 @@ package corral
 import (
 	"context"
 	"errors"
-	"fmt"
-
-	"github.com/redis/go-redis/v9"
 
 	"github.com/corral/corral/internal/fleet"
 )
 
-// Invalidator is for a process that writes rows and does not read them, such as an admin tool or a
-// change-data consumer. Its methods are those of a Loader with the same name.
-type Invalidator[K comparable] struct {
-	instance *instance
-	keyer    keyer[K]
+// Invalidate makes the fleet forget these keys. Call it after the commit of an insert, an update or
+// a delete. Once it has returned nil, no read that starts later returns what was there before.
+//
+// An error that matches ErrPending means that the invalidation is queued in this process, and will
+// be delivered when Redis answers. A ctx that was cancelled before the call does not stop it.
+func (l *Loader[K, V]) Invalidate(ctx context.Context, keys ...K) error {
+	return invalidateKeys(ctx, l.instance, &l.keyer, keys)
 }
 
-// NewInvalidator returns an Invalidator for the Loaders called name. Of the options it uses
-// WithKeyFunc (as WithKeyFunc[any]), WithRedisTimeout, WithReplicaLag, WithLogger and WithObserver.
-// If the Loaders spell their keys differently, its Invalidate says so in an error.
-func NewInvalidator[K comparable](rdb redis.UniversalClient, name string, options ...Option[K, any]) (*Invalidator[K], error) {
-	v := &Invalidator[K]{}
-	if err := v.build(rdb, name, options); err != nil {
-		return nil, fmt.Errorf("corral: NewInvalidator %q: %w", name, err)
-	}
-	v.instance.start()
-	v.instance.attachObservers(v.Stats)
-	return v, nil
+// InvalidateTags is Invalidate for every key that has one of these tags; see WithTags. Its cost does
+// not depend on the number of keys.
+func (l *Loader[K, V]) InvalidateTags(ctx context.Context, tags ...string) error {
+	return l.invalidateTags(ctx, tags)
 }
 
-func (v *Invalidator[K]) build(rdb redis.UniversalClient, name string, options []Option[K, any]) error {
-	c, err := configure(options)
-	if err != nil {
-		return err
-	}
-	if err = v.keyer.initKeys(c); err != nil || c.problems != nil {
-		return errors.Join(err, errors.Join(c.problems...))
-	}
-	c.local = localConfig{}
-	v.instance, err = newInstance(rdb, name, c, role{spelling: v.keyer.speller.Signature(), wake: func([]uint64) {}})
-	if err == nil {
-		v.keyer.prefix = v.instance.store.Space.Entries
-	}
-	return err
+// Clear is Invalidate for every key, in constant time. It also opens the Bloom filter until that is
+// rebuilt, so it is the call to make after a bulk import.
+func (l *Loader[K, V]) Clear(ctx context.Context) error {
+	return l.clear(ctx)
 }
-
-// Invalidate is [Loader.Invalidate].
-func (v *Invalidator[K]) Invalidate(ctx context.Context, keys ...K) error {
-	return invalidateKeys(ctx, v.instance, &v.keyer, keys)
-}
-
-// InvalidateTags is [Loader.InvalidateTags].
-func (v *Invalidator[K]) InvalidateTags(ctx context.Context, tags ...string) error {
-	return v.instance.invalidateTags(ctx, tags)
-}
-
-// Clear is [Loader.Clear].
-func (v *Invalidator[K]) Clear(ctx context.Context) error { return v.instance.clear(ctx) }
-
-// Stats is [Loader.Stats]. Only the figures about invalidations and Redis move.
-func (v *Invalidator[K]) Stats() Stats { return v.instance.stats() }
-
-// Close is [Loader.Close].
-func (v *Invalidator[K]) Close() error { return v.instance.close() }
 
 // invalidateKeys delivers the keys that can be spelled even if others cannot.
 func invalidateKeys[K comparable](ctx context.Context, in *instance, k *keyer[K], keys []K) error {

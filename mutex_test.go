@@ -3,8 +3,6 @@ package corral_test
 import (
 	"context"
 	"errors"
-	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -14,54 +12,6 @@ import (
 
 	"github.com/corral/corral"
 )
-
-// spy is a go-redis hook that records commands.
-type spy struct {
-	mu   sync.Mutex
-	sent [][]any
-}
-
-func (w *world) spiedInstance(options ...option) (*loader, *spy) {
-	s, rdb := new(spy), w.connect()
-	rdb.AddHook(s)
-	return w.instanceOn(rdb, options...), s
-}
-
-func (*spy) DialHook(next redis.DialHook) redis.DialHook { return next }
-
-func (s *spy) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
-	return func(ctx context.Context, cmd redis.Cmder) error {
-		s.record(cmd)
-		return next(ctx, cmd)
-	}
-}
-
-func (s *spy) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
-	return func(ctx context.Context, cmds []redis.Cmder) error {
-		s.record(cmds...)
-		return next(ctx, cmds)
-	}
-}
-
-func (s *spy) record(cmds ...redis.Cmder) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for _, cmd := range cmds {
-		s.sent = append(s.sent, slices.Clone(cmd.Args()))
-	}
-}
-
-// count returns how many commands had an argument that contains text.
-func (s *spy) count(text string) (n int) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for _, args := range s.sent {
-		if slices.ContainsFunc(args, func(arg any) bool { s, _ := arg.(string); return strings.Contains(s, text) }) {
-			n++
-		}
-	}
-	return n
-}
 
 func TestLoadLongerThanItsLeaseIsCached(t *testing.T) {
 	w := simpleWorld(t)
@@ -253,83 +203,6 @@ func (h loseClaimReply) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
 		}
 		return errors.New("connection reset")
 	}
-}
-
-func TestLoadFunctionCallsItsOwnLoader(t *testing.T) {
-	w := simpleWorld(t)
-	l := w.instance(corral.WithMaxLoads(1))
-	next := map[int]int{1: 1, 2: 3, 3: 4, 5: 6, 6: 5}
-	w.db.on(func(ctx context.Context, ids []int) (err error) {
-		if id, ok := next[ids[0]]; ok {
-			_, err = l.Get(ctx, id)
-		}
-		return err
-	})
-	w.mentions(receive(t, start(ctx, l, 1)).err, "the key that it is loading")
-	w.gives(start(ctx, l, 2), 1)
-	w.mentions(receive(t, start(ctx, l, 5)).err, "the key that it is loading")
-}
-
-func TestNestedLoadsShareOneSlot(t *testing.T) {
-	w := simpleWorld(t)
-	l := w.instance(corral.WithMaxLoads(1))
-	w.db.on(func(ctx context.Context, ids []int) error {
-		if ids[0] == 1 {
-			var children sync.WaitGroup
-			for id := 10; id < 30; id++ {
-				children.Go(func() { _, _ = l.Get(ctx, id) })
-			}
-			children.Wait()
-		}
-		time.Sleep(time.Millisecond)
-		return nil
-	})
-	w.sees(l, 1, 1)
-	equal(w, "nested loads", w.db.loadsOf(span(10, 29)...), 20)
-	equal(w, "loads at once, with their parent", w.db.read(&w.db.peak), 2)
-}
-
-func TestNestedReadLendsItsSlotToAQueuedLoad(t *testing.T) {
-	w := simpleWorld(t)
-	l := w.instance(corral.WithMaxLoads(1))
-	inParent, queued := make(chan struct{}), make(chan struct{})
-	w.db.on(func(ctx context.Context, ids []int) (err error) {
-		if ids[0] == 1 {
-			close(inParent)
-			<-queued
-			_, err = l.Get(ctx, 2)
-		}
-		return err
-	})
-	parent := start(ctx, l, 1)
-	receive(t, inParent)
-	other := start(ctx, l, 2)
-	w.eventually("the other load's lease", func() bool { return w.exists(2) })
-	close(queued)
-	w.gives(parent, 1)
-	w.gives(other, 1)
-	equal(w, "loads", w.db.loadsOf(2), 1)
-}
-
-func TestBatchFunctionReadsKeysOfItsOwnBatch(t *testing.T) {
-	w := simpleWorld(t)
-	l := w.instance(corral.WithBatch(w.db.many), corral.WithMaxLoads(1), corral.WithLoadTimeout(time.Hour))
-	w.db.on(func(ctx context.Context, ids []int) (err error) {
-		for _, id := range ids {
-			if id > 1 && err == nil {
-				_, err = l.Get(ctx, id/2) // its parent in a tree
-			}
-		}
-		return err
-	})
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
-		if rows, err := l.GetMany(ctx, []int{4, 2, 1, 9}); err != nil || len(rows) != 4 {
-			t.Errorf("got %v, %v", rows, err)
-		}
-	}()
-	receive(t, done)
 }
 
 func TestBuildsThatTagDifferentlyRespectEachOthersLeases(t *testing.T) {

@@ -2,8 +2,6 @@ package corral_test
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"strings"
 	"sync"
 	"testing"
@@ -94,7 +92,7 @@ func TestNewSucceedsWithRedisDown(t *testing.T) {
 	l := w.instance(usualTimeout, corral.WithLocal(10), w.bloom())
 	w.sees(l, 1, 1)
 	w.sees(l, 5000, 0)
-	keyErrors(w, l.Warm(ctx, corral.KeysOf(2)))
+	equal(w, "keys that Warm could not store", len(keyErrors(w, l.Warm(ctx, corral.KeysOf(2)))), 1)
 	server.Restart()
 	w.filterReady(l)
 	w.eventually("caching", func() bool { w.sees(l, 2, 1); return w.exists(2) })
@@ -253,100 +251,4 @@ func TestABusyProcessDoesNotBlameRedis(t *testing.T) {
 	pause.next <- time.Second
 	equal(w, "source", w.sees(l, 1, 1).Source, corral.FromRedis)
 	equal(w, "breaker trips", l.Stats().RedisDowns, 0)
-}
-
-func TestDeadShardLeavesTheOthersCaching(t *testing.T) {
-	t.Parallel()
-	cluster := testenv.Cluster(t, 0)
-	w := newWorld(t, func(t *testing.T) redis.UniversalClient { return cluster.Client(t) })
-	l := w.instance(corral.WithRedisTimeout(time.Second), corral.WithTags[row](byParity))
-	ids, home := span(1, 90), map[int]*testenv.RedisServer{}
-	w.findsAll(l, ids)
-	for _, id := range ids {
-		home[id] = cluster.PrimaryOf(w.key(id))
-	}
-	braced := map[*testenv.RedisServer]bool{}
-	for id := range 30 {
-		braced[cluster.PrimaryOf(fmt.Sprintf("corral:%s:{}:{tenant}%d", w.name, id))] = true
-	}
-	equal(w, "nodes that hold keys with one hash tag", len(braced), 3)
-
-	dead := cluster.PrimaryOf("corral:{" + w.name + "#0}:generation")
-	dead.Freeze()
-	defer dead.Thaw()
-	w.db.write(ids...)
-	w.is(l.Clear(ctx), corral.ErrPending)
-	for _, id := range ids {
-		if w.sees(l, id, 2); home[id] != dead {
-			w.settlesOn(corral.FromRedis, l, id, 2)
-		}
-	}
-	equal(w, "nodes down", l.Stats().RedisNodesDown, 1)
-
-	dead.Thaw()
-	for _, id := range ids {
-		w.settlesOn(corral.FromRedis, l, id, 2)
-	}
-}
-
-func TestMovedEntriesStayCached(t *testing.T) {
-	t.Parallel()
-	cluster := testenv.Cluster(t, 0)
-	w := newWorld(t, func(t *testing.T) redis.UniversalClient { return cluster.Client(t) })
-	l := w.instance()
-	w.findsAll(l, span(1, 30))
-	for _, key := range []string{w.key(1), "corral:{" + w.name + "#0}:generation"} {
-		for _, node := range cluster.Nodes {
-			if node != cluster.PrimaryOf(key) {
-				cluster.MoveSlot(cluster.SlotOf(key), node)
-				break
-			}
-		}
-	}
-	for _, reader := range []*loader{l, w.instance()} {
-		w.findsAll(reader, span(1, 30))
-		equal(w, "loads", w.db.loadsOf(span(1, 30)...), 30)
-	}
-	w.db.write(1)
-	w.ok(l.Clear(ctx))
-	w.sees(w.instance(), 1, 2)
-}
-
-func TestCloseRaces(t *testing.T) {
-	w := simpleWorld(t)
-	rdb := w.connect()
-	l, g := w.instanceOn(rdb, corral.WithLocal(10), w.bloom(), corral.WithMutex(time.Hour)), w.db.hold(t, 1)
-	loading := start(ctx, l, 1)
-	g.await(t)
-	var callers sync.WaitGroup
-	for i := range 8 {
-		callers.Go(func() {
-			for id := 2 + i; ; id += 8 {
-				_, err := l.Get(ctx, 2+id%900)
-				if err = errors.Join(err, l.Invalidate(ctx, 2+id%900)); err != nil {
-					if !errors.Is(err, corral.ErrClosed) {
-						t.Error(err)
-					}
-					return
-				}
-			}
-		})
-	}
-	w.eventually("traffic", func() bool { return l.Stats().Invalidations > 50 })
-	for range 3 {
-		callers.Go(func() {
-			if err := l.Close(); err != nil {
-				t.Error(err)
-			}
-		})
-	}
-	callers.Wait()
-	w.is(receive(t, loading).err, corral.ErrClosed)
-	equal(w, "the mutex of the cancelled load is left", w.exists(1), false)
-
-	_, manyErr := l.GetMany(ctx, nil)
-	for _, err := range []error{manyErr, l.Clear(ctx), l.InvalidateTags(ctx, "a"), l.Warm(ctx, corral.KeysOf(1)), l.Refresh(ctx, corral.KeysOf(1))} {
-		w.is(err, corral.ErrClosed)
-	}
-	w.ok(rdb.Ping(ctx).Err())
 }

@@ -1,0 +1,69 @@
+package corral_test
+
+import (
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/corral/corral"
+	"github.com/corral/corral/internal/testenv"
+)
+
+func TestDeadShardLeavesTheOthersCaching(t *testing.T) {
+	t.Parallel()
+	cluster := testenv.Cluster(t, 0)
+	w := newWorld(t, func(t *testing.T) redis.UniversalClient { return cluster.Client(t) })
+	l := w.instance(corral.WithRedisTimeout(time.Second), corral.WithTags[row](byParity))
+	ids, home := span(1, 90), map[int]*testenv.RedisServer{}
+	w.findsAll(l, ids)
+	for _, id := range ids {
+		home[id] = cluster.PrimaryOf(w.key(id))
+	}
+	braced := map[*testenv.RedisServer]bool{}
+	for id := range 30 {
+		braced[cluster.PrimaryOf(fmt.Sprintf("corral:%s:{}:{tenant}%d", w.name, id))] = true
+	}
+	equal(w, "nodes that hold keys with one hash tag", len(braced), 3)
+
+	dead := cluster.PrimaryOf("corral:{" + w.name + "#0}:generation")
+	dead.Freeze()
+	defer dead.Thaw()
+	w.db.write(ids...)
+	w.is(l.Clear(ctx), corral.ErrPending)
+	for _, id := range ids {
+		if w.sees(l, id, 2); home[id] != dead {
+			w.settlesOn(corral.FromRedis, l, id, 2)
+		}
+	}
+	equal(w, "nodes down", l.Stats().RedisNodesDown, 1)
+
+	dead.Thaw()
+	for _, id := range ids {
+		w.settlesOn(corral.FromRedis, l, id, 2)
+	}
+}
+
+func TestMovedEntriesStayCached(t *testing.T) {
+	t.Parallel()
+	cluster := testenv.Cluster(t, 0)
+	w := newWorld(t, func(t *testing.T) redis.UniversalClient { return cluster.Client(t) })
+	l := w.instance()
+	w.findsAll(l, span(1, 30))
+	for _, key := range []string{w.key(1), "corral:{" + w.name + "#0}:generation"} {
+		for _, node := range cluster.Nodes {
+			if node != cluster.PrimaryOf(key) {
+				cluster.MoveSlot(cluster.SlotOf(key), node)
+				break
+			}
+		}
+	}
+	for _, reader := range []*loader{l, w.instance()} {
+		w.findsAll(reader, span(1, 30))
+		equal(w, "loads", w.db.loadsOf(span(1, 30)...), 30)
+	}
+	w.db.write(1)
+	w.ok(l.Clear(ctx))
+	w.sees(w.instance(), 1, 2)
+}
