@@ -62,8 +62,9 @@ func BloomRebuildEvery(d time.Duration) BloomOption {
 	return BloomOption{func(c *config) { c.bloom.RebuildEvery = c.duration("BloomRebuildEvery", d, positive) }}
 }
 
-// BloomProbeEvery lets one rejected key through in each d, on each instance. If its row exists and
-// no Invalidate follows, the filter is opened and rebuilt. The default is 200 ms; zero lets none through.
+// BloomProbeEvery loads one rejected key in each d, on each instance, in the background. If its row
+// exists it is added, and if no Invalidate follows, the filter is opened and rebuilt. The default is
+// 200 ms; zero loads none.
 func BloomProbeEvery(d time.Duration) BloomOption {
 	return BloomOption{func(c *config) { c.bloom.ProbeEvery = c.duration("BloomProbeEvery", d, orZero) }}
 }
@@ -124,17 +125,21 @@ func (l *Loader[K, V]) rejectByFilter(r *read[K, V]) bool {
 	if !l.filter.Rejects(r.hash, hashTags(r.view.Tags), now) {
 		return false
 	}
-	if r.probe = l.filter.TakeProbe(now); r.probe {
-		return false
+	if key := r.key; l.filter.TakeProbe(now) {
+		l.tasks.Go(func() { l.probe(key) })
 	}
 	l.count(EventBloomRejection, 1)
 	r.info.Source, r.err = FromFilter, l.nulls.err
 	return true
 }
 
-// afterAnswer tells the filter of a row that it would have hidden.
-func (l *Loader[K, V]) afterAnswer(r *read[K, V]) {
-	if r.probe && r.err == nil {
-		l.filter.Exists(r.hash)
-	}
+// probe looks for a rejected key's row, in the background: its caller must not depend on the database.
+func (l *Loader[K, V]) probe(key K) {
+	var w window[K, V]
+	w.add(l, key, wantWarm)
+	_ = w.resolve(context.Background(), l, wantWarm, func(r *read[K, V]) { // it fails only after Close
+		if r.err == nil {
+			l.filter.Exists(r.hash)
+		}
+	})
 }

@@ -236,3 +236,14 @@ func TestInvalidatedTagPassesTheFilter(t *testing.T) {
 	w.sees(l, 5001, 1)
 	w.settlesOn(corral.FromFilter, l, 5002, 0)
 }
+
+func TestNobodyWaitsForAProbe(t *testing.T) {
+	w := simpleWorld(t)
+	l := w.instance(w.bloom(corral.BloomProbeEvery(time.Millisecond)))
+	w.filterReady(l)
+	g := w.db.hold(t, 1)
+	w.eventually("a probe at the database", func() bool {
+		equal(w, "source", w.sees(l, 5000, 0).Source, corral.FromFilter)
+		return len(g.arrived) > 0
+	})
+}

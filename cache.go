@@ -122,7 +122,6 @@ type read[K comparable, V any] struct {
 	spelled []byte
 	began   uint64          // the tick
 	cause   context.Context // the read behind a refresh
-	probe   bool            // the Bloom filter rejected it, and is being checked
 
 	view   store.View
 	mark   fence.Mark
@@ -230,9 +229,7 @@ func (l *Loader[K, V]) resolve(ctx context.Context, reads []*read[K, V], want go
 		}
 		missed := reads[:0]
 		for _, r := range reads {
-			if l.answerFromRedis(ctx, r, want, first) {
-				l.afterAnswer(r)
-			} else {
+			if !l.answerFromRedis(ctx, r, want, first) {
 				missed = append(missed, r)
 			}
 		}

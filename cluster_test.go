@@ -2,6 +2,8 @@ package corral_test
 
 import (
 	"fmt"
+	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -66,4 +68,47 @@ func TestMovedEntriesStayCached(t *testing.T) {
 	w.db.write(1)
 	w.ok(l.Clear(ctx))
 	w.sees(w.instance(), 1, 2)
+}
+
+func TestPlannedClusterFailoverLosesNoDelete(t *testing.T) {
+	t.Parallel()
+	cluster := testenv.Cluster(t, 1)
+	w := newWorld(t, func(t *testing.T) redis.UniversalClient { return cluster.Client(t) })
+	// The row is on a shard that carries no heartbeats, and the writers never read.
+	id, home := 1, cluster.PrimaryOf("corral:{"+w.name+"}:roster")
+	for cluster.PrimaryOf(w.key(id)) == home {
+		id++
+	}
+	primary := cluster.PrimaryOf(w.key(id))
+	replica := cluster.Nodes[3+slices.Index(cluster.Nodes, primary)].Client(t)
+	replicaReads := func(o *redis.ClusterOptions) { o.ReadOnly = true }
+	reader, before, after := w.instance(), w.instanceOn(cluster.Client(t, replicaReads)), w.instanceOn(cluster.Client(t, replicaReads))
+	w.sees(reader, id, 1)
+	w.eventually("the entry on the replica", func() bool { return slices.Contains(replica.Keys(ctx, "*").Val(), w.key(id)) })
+	w.ok(replica.ConfigSet(ctx, "masterauth", "keeps it from coming back").Err())
+	w.ok(primary.Client(t).ClientKillByFilter(ctx, "type", "replica").Err())
+
+	w.db.write(id)
+	w.ok(before.Invalidate(ctx, id))
+	w.ok(replica.Do(ctx, "cluster", "failover", "force").Err())
+	w.eventually("the demotion", func() bool { return strings.Contains(primary.Client(t).Info(ctx, "replication").Val(), "role:slave") })
+	w.eventuallySees(reader, id, 2)
+
+	w.db.write(id)
+	w.ok(before.Close())
+	if err := after.Invalidate(ctx, id); err != nil { // it still takes the old primary for one
+		w.is(err, corral.ErrPending)
+	}
+	w.eventuallySees(reader, id, 3)
+}
+
+func TestClusterThatCannotBeReachedSaysWhy(t *testing.T) {
+	w, server := realWorld(t)
+	notACluster := redis.NewClusterClient(&redis.ClusterOptions{Addrs: []string{server.Addr}})
+	t.Cleanup(func() { _ = notACluster.Close() })
+	l := w.instanceOn(notACluster, usualTimeout)
+	w.sees(l, 1, 1)
+	w.eventually("the report", func() bool { return l.Stats().RedisDowns == 1 })
+	equal(w, "nodes down", l.Stats().RedisNodesDown, 1)
+	w.mentions(l.Invalidate(ctx, 1), "cluster support disabled")
 }

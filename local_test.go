@@ -188,8 +188,8 @@ func TestIdleTrafficIsTheSameForEachMember(t *testing.T) {
 		w.instance(corral.WithLocal(10))
 	}
 	time.Sleep(time.Second)
-	equal(w, "messages", commands.count("publish"), 0)
-	w.atMost("commands", commands.count("corral:"), 15+5*int(time.Since(began).Seconds()+1))
+	equal(w, "messages", commands.count(":changes"), 0)
+	w.atMost("commands", commands.count("corral:"), 15+7*int(time.Since(began).Seconds()+1))
 }
 
 func TestWithoutPubSubResultsStayRight(t *testing.T) {
@@ -237,4 +237,22 @@ func TestInvalidatorThatSpellsKeysDifferentlyIsTold(t *testing.T) {
 	w.ok(wrong.Close())
 	w.ok(right.Close())
 	w.is(right.Clear(ctx), corral.ErrClosed)
+}
+
+// A primary that has just been promoted has a roster that lacks the last beats.
+func TestWriterDoesNotTakeALapsedLineOnTrust(t *testing.T) {
+	w, server := realWorld(t)
+	writer := w.instance()
+	reader, proxy := w.proxied(server, corral.WithLocal(10), corral.WithOutageTTL(0))
+	w.settlesOn(corral.FromLocal, reader, 1, 1)
+	w.rosterMatures()
+	proxy.Cut()
+	roster := "corral:{" + w.name + "}:roster"
+	for _, field := range w.admin.HKeys(ctx, roster).Val() {
+		if strings.HasPrefix(field, "member:") {
+			w.ok(w.admin.HSet(ctx, roster, field, "0 1").Err())
+		}
+	}
+	w.ok(writer.Invalidate(ctx, 1))
+	equal(w, "the member trusts its tier", reader.Stats().LocalTrusted, false)
 }

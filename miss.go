@@ -98,9 +98,7 @@ func (l *Loader[K, V]) fetchChunk(ctx context.Context, reads []*read[K, V], want
 		if err != nil {
 			return nil, err
 		}
-		if answered {
-			l.afterAnswer(r)
-		} else {
+		if !answered {
 			again = append(again, r)
 		}
 	}

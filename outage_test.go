@@ -93,6 +93,7 @@ func TestNewSucceedsWithRedisDown(t *testing.T) {
 	w.sees(l, 1, 1)
 	w.sees(l, 5000, 0)
 	equal(w, "keys that Warm could not store", len(keyErrors(w, l.Warm(ctx, corral.KeysOf(2)))), 1)
+	w.eventually("the real cause", func() bool { return strings.Contains(w.logs.String(), "connection refused") })
 	server.Restart()
 	w.filterReady(l)
 	w.eventually("caching", func() bool { w.sees(l, 2, 1); return w.exists(2) })
@@ -251,4 +252,24 @@ func TestABusyProcessDoesNotBlameRedis(t *testing.T) {
 	pause.next <- time.Second
 	equal(w, "source", w.sees(l, 1, 1).Source, corral.FromRedis)
 	equal(w, "breaker trips", l.Stats().RedisDowns, 0)
+}
+
+func TestDeleteIsRepeatedIfRedisRestartsBeforeItIsAnnounced(t *testing.T) {
+	w, server := realWorld(t)
+	l := w.instance(usualTimeout)
+	w.settlesOn(corral.FromRedis, l, 1, 1)
+	_, silent := w.proxied(server, corral.WithLocal(10))
+	w.eventually("the member", func() bool { return w.members() == 1 })
+	w.ok(w.admin.Save(ctx).Err())
+	silent.Cut()
+
+	w.db.write(1)
+	done := make(chan error)
+	go func() { done <- l.Invalidate(ctx, 1) }() // it waits a second for the silent member
+	w.eventually("the delete", func() bool { return !w.exists(1) })
+	server.Restart()
+	if err := receive(t, done); err != nil {
+		w.is(err, corral.ErrPending)
+	}
+	w.eventually("the delete repeated", func() bool { return !w.exists(1) })
 }

@@ -29,7 +29,7 @@ type Config struct {
 	Capacity       uint64
 	FalsePositives float64
 	RebuildEvery   time.Duration
-	// ProbeEvery is the least time between two rejected keys that are let through; zero for none.
+	// ProbeEvery is the least time between two rejected keys that are looked for; zero for none.
 	ProbeEvery time.Duration
 	// Scan passes the hash of every key in the database to add.
 	Scan func(ctx context.Context, add func(hash uint64)) error

@@ -24,13 +24,13 @@ type probes struct {
 	suspects map[uint64]time.Duration // rows found against the filter's word, and their deadlines
 }
 
-// TakeProbe reports whether this rejected key should be let through after all.
+// TakeProbe reports whether this rejected key should be looked for all the same.
 func (s *Shared) TakeProbe(now time.Duration) bool {
 	next := s.nextProbe.Load()
 	return s.ProbeEvery > 0 && int64(now) >= next && s.nextProbe.CompareAndSwap(next, int64(now+s.ProbeEvery))
 }
 
-// Exists reports that a key let through by TakeProbe has a row.
+// Exists reports that a key chosen by TakeProbe has a row.
 func (s *Shared) Exists(hash uint64) {
 	now := mono.Now()
 	s.mu.Lock()

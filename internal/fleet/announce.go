@@ -72,7 +72,7 @@ func (f *Fleet) Announce(ctx context.Context, m Message) ([]Profile, error) {
 	if w.settled() {
 		return r.readers, nil
 	}
-	trustEnds, err := f.revoke(ctx, w.silent)
+	trustEnds, err := f.revoke(ctx, w.silent, mono.Now()-start)
 	if err != nil {
 		return nil, err
 	}
@@ -80,11 +80,11 @@ func (f *Fleet) Announce(ctx context.Context, m Message) ([]Profile, error) {
 	return r.readers, ctx.Err()
 }
 
-// revoke marks members as having missed a message, and returns when the last one's trust runs out.
-func (f *Fleet) revoke(ctx context.Context, members []member) (trustEnds time.Duration, err error) {
+// revoke marks members as having missed a message sent that long ago, and returns when the last one's trust runs out.
+func (f *Fleet) revoke(ctx context.Context, members []member, sent time.Duration) (trustEnds time.Duration, err error) {
 	ops := make([]link.Op, len(members))
 	for i, m := range members {
-		ops[i] = revokeScript.On(f.roster, m.field)
+		ops[i] = revokeScript.On(f.roster, m.field, sent.Milliseconds())
 	}
 	if err := f.Link.Do(ctx, ops); err != nil {
 		return 0, err

@@ -37,13 +37,14 @@ func parseRoster(reply *link.Op) (r roster) {
 	lastSilence := time.Duration(-1)
 	for field, line := range lines {
 		kind, rest, _ := strings.Cut(field, ":")
-		at, _, _ := strings.Cut(line, " ")
+		at, beat, _ := strings.Cut(line, " ")
 		seen, _ := strconv.ParseInt(at, 10, 64)
 		silence := max(0, r.age-time.Duration(seen)*time.Millisecond)
 		first, second, _ := strings.Cut(rest, ":")
 		id, _ := strconv.ParseUint(first, 16, 64)
 		switch {
-		case kind == "member" && silence < Trust:
+		case kind == "member" && (silence < Trust || beat != "revoked"):
+			// Silence alone proves nothing: the member may be renewing on a primary just replaced.
 			r.members = append(r.members, member{field, id})
 		case kind == "reader":
 			lag, _ := strconv.ParseInt(second, 10, 64)

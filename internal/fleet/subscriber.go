@@ -78,11 +78,21 @@ func (h *hub) serve(ctx context.Context) error {
 				err = h.reconcile(ctx, conn, asked) // refused: there is nothing to keep alive
 			} else if unanswered.Add(1) > silentPings {
 				err = errSilent
-			} else if err = conn.Subscribe(ctx, h.inbox); err == nil { // a ping that needs no other right
+			} else if err = h.ping(ctx, conn); err == nil {
 				err = h.reconcile(ctx, conn, asked)
 			}
 		}
 	}
+}
+
+// ping goes the way of a real message, so that it is missed on a connection to a primary that has
+// been replaced. Where publishing is refused, subscribing again at least shows that the link is alive.
+func (h *hub) ping(ctx context.Context, conn *redis.PubSub) error {
+	ops := []link.Op{link.Command(h.inbox, "publish", h.inbox, "")}
+	if err := h.acks.Do(ctx, ops); err != nil || !link.Refused(ops[0].Err) {
+		return err
+	}
+	return conn.Subscribe(ctx, h.inbox)
 }
 
 func (h *hub) reconcile(ctx context.Context, conn *redis.PubSub, asked map[string]time.Time) error {

@@ -17,18 +17,20 @@ import (
 
 const (
 	probeInterval = 50 * time.Millisecond
+	dialAllowance = 500 * time.Millisecond
 	// maxAttempts bounds how often a failure is put down to something other than the node.
 	maxAttempts = 6
 )
 
 // health is a node's breaker. It opens when Redis makes no progress, and a probe closes it.
 type health struct {
-	down       atomic.Pointer[error]
-	lastAnswer atomic.Int64 // on the mono clock
-	fastest    atomic.Int64 // the quickest round trip seen
-	lastTook   atomic.Int64
-	failures   atomic.Int32 // in a row
-	upsets     atomic.Uint64
+	down        atomic.Pointer[error]
+	lastAnswer  atomic.Int64 // on the mono clock
+	fastest     atomic.Int64 // the quickest round trip seen
+	lastTook    atomic.Int64
+	failures    atomic.Int32 // in a row; round trips that were out together count once
+	lastFailure atomic.Int64
+	upsets      atomic.Uint64
 }
 
 // Down reports whether the node's breaker is open.
@@ -58,14 +60,24 @@ func (n *Node) refused(err error) {
 	if redis.IsReadOnlyError(err) || redis.IsLoadingError(err) ||
 		redis.IsClusterDownError(err) || redis.IsMasterDownError(err) {
 		n.Upset()
+		n.reloadLayout() // a demoted primary runs a script, and then refuses its write without a redirect
+	}
+}
+
+func (n *Node) reloadLayout() {
+	if n.link.cluster != nil {
+		n.link.cluster.ReloadState(n.ctx) // in the background
 	}
 }
 
 // failed handles a round trip that got no answer: it is tried again, or the breaker opens.
 func (n *Node) failed(ops []*Op, start time.Duration, cause error) {
-	err := fmt.Errorf("no answer from Redis at %s: %w", n.addr, cause)
+	err := n.noAnswer(cause)
 	timeout, now := n.link.timeout, mono.Now()
-	failures := n.failures.Add(1)
+	if last := n.lastFailure.Load(); int64(start) > last && n.lastFailure.CompareAndSwap(last, int64(now)) {
+		n.failures.Add(1)
+	}
+	failures := n.failures.Load()
 
 	var excused bool
 	switch {
@@ -94,6 +106,10 @@ func (n *Node) failed(ops []*Op, start time.Duration, cause error) {
 	n.requeue(again)
 }
 
+func (n *Node) noAnswer(cause error) error {
+	return fmt.Errorf("no answer from Redis at %s: %w", n.addr, cause)
+}
+
 func isTimeout(err error) bool {
 	return errors.Is(err, os.ErrDeadlineExceeded) || errors.Is(err, context.DeadlineExceeded)
 }
@@ -101,8 +117,13 @@ func isTimeout(err error) bool {
 // starved reports whether this process, paused or short of CPU, may have caused a timeout itself.
 func starved(elapsed, timeout time.Duration) bool {
 	before := mono.Now()
-	runtime.Gosched()
-	return elapsed > timeout+timeout/4 || mono.Now()-before > timeout/20
+	for range 4 { // one turn through the run queue may be lucky
+		if elapsed > timeout+timeout/4 || mono.Now()-before > timeout/20 {
+			return true
+		}
+		runtime.Gosched()
+	}
+	return false
 }
 
 func (n *Node) open(key string, err error) {
@@ -114,22 +135,24 @@ func (n *Node) open(key string, err error) {
 	finishAll(queued, err)
 	if opened {
 		n.Upset()
-		n.link.tasks.Go(func() {
-			n.link.report(n.addr, err)
-			n.probe(key)
-		})
+		n.link.tasks.Go(func() { n.probe(key) })
 	}
 }
 
-// probe closes the breaker as soon as Redis answers anything.
+// probe closes the breaker as soon as Redis answers anything. It also finds the real cause: go-redis
+// dials a refused port again and again, so a round trip's own limit shows only a timeout.
 func (n *Node) probe(key string) {
-	for {
-		if n.link.cluster != nil {
-			n.link.cluster.ReloadState(n.ctx) // in the background; a replica may have taken over
-		}
-		ctx, cancel := context.WithTimeout(n.ctx, n.link.timeout)
+	for first := true; ; first = false {
+		n.reloadLayout() // a replica may have taken over
+		ctx, cancel := context.WithTimeout(n.ctx, n.link.timeout+dialAllowance)
 		err := n.exchange(ctx, n.client, []redis.Cmder{command{redis.NewCmd(ctx, "pttl", key)}})
 		cancel()
+		if err != nil && n.ctx.Err() == nil {
+			n.down.Store(new(n.noAnswer(err)))
+		}
+		if first {
+			n.link.report(n.addr, *n.down.Load())
+		}
 		switch {
 		case err == nil:
 			n.fastest.Store(0)

@@ -5,6 +5,7 @@ package link
 import (
 	"context"
 	"errors"
+	"fmt"
 	"sync/atomic"
 	"time"
 
@@ -18,7 +19,7 @@ var (
 	// ErrClosed is the error of ops that come after Close.
 	ErrClosed = errors.New("the link to Redis is closed")
 
-	errNoTopology = errors.New("the layout of the Redis Cluster is not known yet")
+	errNoTopology = errors.New("the layout of the Redis Cluster is not known")
 	errBacklog    = errors.New("too many requests are queued for Redis")
 )
 
@@ -34,11 +35,12 @@ type Link struct {
 
 	only *Node // a single server, or the primary behind Sentinel
 
-	cluster *redis.ClusterClient
-	nodes   *xsync.Map[*redis.Client, *Node]
-	detour  *Node // takes redirected ops through the cluster client, which follows slots that move
-	mapped  atomic.Bool
-	mapping context.Context // ends when the layout is known, or has taken too long
+	cluster  *redis.ClusterClient
+	nodes    *xsync.Map[*redis.Client, *Node]
+	detour   *Node // takes redirected ops through the cluster client, which follows slots that move
+	mapped   atomic.Bool
+	unmapped atomic.Pointer[error] // why the last attempt to learn the layout failed
+	mapping  context.Context       // ends when the layout is known, or has taken too long
 }
 
 // New returns a link. It calls report when a node's breaker opens, and with nil when it closes.
@@ -65,10 +67,18 @@ func New(rdb redis.UniversalClient, timeout time.Duration, report func(addr stri
 
 // learnLayout makes the cluster client's first look-up, the only one that goes to the network.
 func (l *Link) learnLayout() {
+	const addr = "cluster"
 	for {
-		if _, err := l.cluster.MasterForKey(l.ctx, "corral"); err == nil {
-			l.mapped.Store(true)
+		_, err := l.cluster.MasterForKey(l.ctx, "corral")
+		if err == nil {
+			if l.mapped.Store(true); l.unmapped.Swap(nil) != nil {
+				l.report(addr, nil)
+			}
 			return
+		}
+		err = fmt.Errorf("%w: %w", errNoTopology, err)
+		if l.ctx.Err() == nil && l.unmapped.Swap(&err) == nil {
+			l.report(addr, err)
 		}
 		if !tasks.Sleep(l.ctx, probeInterval, nil) {
 			return
@@ -92,7 +102,9 @@ func (l *Link) Route(ctx context.Context, key string) (*Node, error) {
 		case <-l.mapping.Done():
 		case <-ctx.Done():
 		}
-		if !l.mapped.Load() {
+		if cause := l.unmapped.Load(); cause != nil {
+			return nil, *cause
+		} else if !l.mapped.Load() {
 			return nil, errNoTopology
 		}
 	}
@@ -200,6 +212,9 @@ func (l *Link) submit(ctx context.Context, ops []Op, caller stay) {
 
 // NodesDown returns the number of nodes whose breaker is open.
 func (l *Link) NodesDown() (down int) {
+	if l.unmapped.Load() != nil {
+		return 1
+	}
 	l.nodes.Range(func(_ *redis.Client, n *Node) bool {
 		if n.Down() {
 			down++

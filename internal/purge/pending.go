@@ -47,11 +47,10 @@ func (p *Purger) Barred(key string, tags []string) (copies store.CopySet, pendin
 	return copies, pending
 }
 
-// add queues jobs and reports whether the queue was empty.
-func (q *pending) add(jobs []job) (wasEmpty bool) {
+func (q *pending) add(jobs []job) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if wasEmpty = len(q.jobs) == 0; wasEmpty {
+	if len(q.jobs) == 0 {
 		q.jobs = map[target]job{}
 	}
 	for _, j := range jobs {
@@ -66,7 +65,6 @@ func (q *pending) add(jobs []job) (wasEmpty bool) {
 		}
 	}
 	q.count.Store(int64(len(q.jobs)))
-	return wasEmpty
 }
 
 func (q *pending) list(kind fleet.Kind) (jobs []job) {
@@ -80,9 +78,9 @@ func (q *pending) list(kind fleet.Kind) (jobs []job) {
 	return jobs
 }
 
-// update records a replay and reports whether it emptied the queue. A target that was queued again
-// meanwhile stays as it is: the replay may have come before that write.
-func (q *pending) update(tried, undone []job) (emptied bool) {
+// update records a replay. A target that was queued again meanwhile stays as it is: the replay may
+// have come before that write.
+func (q *pending) update(tried, undone []job) {
 	stays := make(map[target]bool, len(undone))
 	for _, j := range undone {
 		stays[j.target] = true
@@ -98,7 +96,7 @@ func (q *pending) update(tried, undone []job) (emptied bool) {
 			delete(q.jobs, j.target)
 		}
 	}
-	return q.count.Swap(int64(len(q.jobs))) > 0 && len(q.jobs) == 0
+	q.count.Store(int64(len(q.jobs)))
 }
 
 // describe names what is queued, for an operator who has to make it good.

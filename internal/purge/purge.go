@@ -44,6 +44,7 @@ type Config struct {
 type Purger struct {
 	Config
 	fleetLag atomic.Int64 // the longest that a reader has asked for
+	warned   atomic.Bool  // Backlog was last told of a cause
 	pending  pending
 	recent   recent
 }
@@ -100,7 +101,7 @@ func (p *Purger) spellsDifferently(reader fleet.Profile) bool {
 }
 
 func (p *Purger) postpone(jobs []job, cause error) {
-	if p.pending.add(jobs) && cause != nil {
+	if p.pending.add(jobs); cause != nil && !p.warned.Swap(true) {
 		p.Backlog(cause)
 	}
 	// Only now: a read that was under way may have fetched the old value before it was barred.
@@ -170,7 +171,6 @@ func (p *Purger) deliver(ctx context.Context, jobs []job, first bool) (undone []
 		}
 		return p.deliver(ctx, jobs, first)
 	}
-	p.recent.record(done)
 	return undone, readers, err
 }
 
@@ -211,7 +211,7 @@ func (p *Purger) drop(ctx context.Context, jobs []job, lag time.Duration) error 
 			continue
 		}
 		part.job.left &^= part.bits
-		p.recent.watch(p.Store.Link, ops[i].Key)
+		p.recent.record(p.Store.Link, ops[i].Key, part.job)
 		if part.job.kind != fleet.Keys {
 			voided = true
 		} else if ops[i].Int() == 1 {

@@ -1,6 +1,7 @@
 package purge
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"sync"
@@ -32,28 +33,19 @@ type watch struct {
 	at     time.Duration
 }
 
-func (r *recent) record(jobs []job) {
+// record notes that a delete of key, for j, has been confirmed. That must not wait for the
+// announcement: the node may fail meanwhile, and its trouble be dealt with before j is listed.
+func (r *recent) record(l *link.Link, key string, j *job) {
+	node, err := l.Route(context.Background(), key)
 	now := mono.Now()
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	for _, j := range jobs {
-		if j.at == 0 {
-			j.at = now
-		}
-		j.left = store.AllCopies
-		r.jobs = append(r.jobs, j)
+	if j.left == 0 {
+		r.jobs = append(r.jobs[max(0, len(r.jobs)+1-maxRecent):], job{target: j.target, left: store.AllCopies, at: cmp.Or(j.at, now)})
 	}
-	r.jobs = r.jobs[max(0, len(r.jobs)-maxRecent):]
-}
-
-// watch notes that a delete went to key's node.
-func (r *recent) watch(l *link.Link, key string) {
-	node, err := l.Route(context.Background(), key)
 	if err != nil {
 		return
 	}
-	r.mu.Lock()
-	defer r.mu.Unlock()
 	w := r.nodes[node]
 	if w == nil {
 		if w = (&watch{upsets: node.Upsets()}); r.nodes == nil {
@@ -61,11 +53,11 @@ func (r *recent) watch(l *link.Link, key string) {
 		}
 		r.nodes[node] = w
 	}
-	w.key, w.at = key, mono.Now()
+	w.key, w.at = key, now
 }
 
 // takeIfUpset hands over the recent jobs if a node they went to has had trouble since.
-func (r *recent) takeIfUpset(l *link.Link) (lost []job) {
+func (r *recent) takeIfUpset(s *store.Store) (lost []job) {
 	now := mono.Now()
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -80,11 +72,10 @@ func (r *recent) takeIfUpset(l *link.Link) (lost []job) {
 	for node, w := range r.nodes {
 		upsets := node.Upsets()
 		upset, w.upsets = upset || upsets != w.upsets, upsets
-		if now-w.at > recentWindow {
+		// An idle instance would not notice otherwise. A single Redis has the heartbeats.
+		replaced := s.Link.Sharded() && !s.CheckPrimary(node, w.key)
+		if upset = upset || replaced; replaced || now-w.at > recentWindow {
 			delete(r.nodes, node)
-		} else if l.Sharded() {
-			// An idle instance would not notice otherwise. The roster's node has the heartbeats.
-			l.Send(link.Command(w.key, "pttl", w.key))
 		}
 	}
 	if !upset {

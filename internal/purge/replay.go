@@ -11,7 +11,7 @@ import (
 // Run replays what is pending, and repeats what Redis may have lost, until ctx ends.
 func (p *Purger) Run(ctx context.Context) {
 	for tasks.Sleep(ctx, replayInterval, nil) {
-		if lost := p.recent.takeIfUpset(p.Store.Link); lost != nil {
+		if lost := p.recent.takeIfUpset(p.Store); lost != nil {
 			p.postpone(lost, nil)
 		}
 		_ = p.replay(ctx) // what fails stays pending
@@ -29,7 +29,7 @@ func (p *Purger) replay(ctx context.Context) (cause error) {
 			if err != nil {
 				cause = err
 			}
-			if p.pending.update(jobs, undone) {
+			if p.pending.update(jobs, undone); p.Pending() == 0 && p.warned.Swap(false) {
 				p.Backlog(nil)
 			}
 			if len(undone) == len(jobs) && !p.Store.Link.Sharded() {

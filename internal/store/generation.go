@@ -145,6 +145,10 @@ func (s *Store) copyFor(ctx context.Context, key string) uint8 {
 	if err != nil {
 		return 0
 	}
+	return s.copiesByNode(ctx)[node]
+}
+
+func (s *Store) copiesByNode(ctx context.Context) map[*link.Node]uint8 {
 	choice, now := s.copies.Load(), mono.Now()
 	if choice == nil || now > choice.until {
 		choice = &copyChoice{byNode: map[*link.Node]uint8{}, until: now + 200*time.Millisecond}
@@ -155,5 +159,19 @@ func (s *Store) copyFor(ctx context.Context, key string) uint8 {
 		}
 		s.copies.Store(choice)
 	}
-	return choice.byNode[node]
+	return choice.byNode
+}
+
+// CheckPrimary reports whether a Cluster node that held key is still a primary, as far as is known,
+// and sends it a request whose answer keeps that knowledge fresh. Losing a few slots does not count.
+func (s *Store) CheckPrimary(node *link.Node, key string) bool {
+	if copyIndex, ok := s.copiesByNode(context.Background())[node]; ok {
+		// A write, which no replica takes, to a key that never exists.
+		probe := s.Space.Generation(copyIndex) + ".probe"
+		s.Link.Send(link.Command(probe, "del", probe))
+		return true
+	}
+	s.Link.Send(link.Command(key, "pttl", key))
+	holder, _ := s.Link.Route(context.Background(), key)
+	return holder == node
 }
