@@ -127,9 +127,10 @@ func BenchmarkWarm(b *testing.B) {
 func BenchmarkBloomOfTenMillionKeys(b *testing.B) {
 	const keys = 10_000_000
 	server := testenv.Redis(b)
+	noRow := func(context.Context, int) (row, error) { return row{}, corral.ErrNotFound } // only absent keys are read
 	join := func(rdb *redis.Client) (l *loader, megabytes float64, took time.Duration) {
 		before, began := liveHeap(), time.Now()
-		l = open(b, rdb, "bench", anyRow, corral.WithBloom[row](keys, upTo(keys)))
+		l = open(b, rdb, "bench", noRow, corral.WithBloom[row](keys, upTo(keys)))
 		awaitFilter(l)
 		took = time.Since(began)
 		time.Sleep(time.Second) // for the upload
