@@ -23,7 +23,8 @@ const (
 	libGoZero
 	libSturdyc
 	libMGET
-	libNone // answers from a slice, to show what the harness costs
+	libBatcher // only the round trips, to show the floor under a Redis hit
+	libNone    // answers from a slice, to show what the harness costs
 )
 
 // contender is a library and the way it is set up.
@@ -133,7 +134,7 @@ type table[K comparable, V any] struct {
 func (t table[K, V]) open(s site) (*instance, error) {
 	return [...]func(site) (*instance, error){
 		libCorral: t.corral, libRueidis: t.rueidisAside, libGoRedisCache: t.goRedisCache,
-		libGoZero: t.goZero, libSturdyc: t.sturdyc, libMGET: t.mget, libNone: t.noCache,
+		libGoZero: t.goZero, libSturdyc: t.sturdyc, libMGET: t.mget, libBatcher: t.bareBatcher, libNone: t.noCache,
 	}[s.library](s)
 }
 
