@@ -49,9 +49,10 @@ func (c cache) expireAt(prefix string, n int, at time.Time) {
 	c.each(prefix, 0, n, func(pipe redis.Pipeliner, key string, _ int) { pipe.PExpireAt(c.t.Context(), key, at) })
 }
 
-// expire makes keys expire now. Redis would count an expiry in the past as a deletion.
+// expire makes keys expire now. PEXPIRE would delete a key, and not count it as expired, whenever the
+// millisecond ends within the command.
 func (c cache) expire(prefix string, n int) {
-	c.each(prefix, 0, n, func(pipe redis.Pipeliner, key string, _ int) { pipe.PExpire(c.t.Context(), key, time.Millisecond) })
+	c.each(prefix, 0, n, func(pipe redis.Pipeliner, key string, _ int) { pipe.Set(c.t.Context(), key, "row", time.Millisecond) })
 	time.Sleep(5 * time.Millisecond)
 }
 
