@@ -136,7 +136,7 @@ func TestOutageIsCoalescedPacedAndAbsorbed(t *testing.T) {
 	for range 100 {
 		replies = append(replies, start(ctx, plain, 1))
 	}
-	w.eventually("the misses", func() bool { return plain.Stats().Misses == 100 })
+	w.eventually("all but three callers sharing", func() bool { return plain.Stats().SharedLoads >= 97 })
 	g.open()
 	for _, ch := range replies {
 		w.gives(ch, 1)
