@@ -60,7 +60,11 @@ func (n *Node) refused(err error) {
 	if redis.IsReadOnlyError(err) || redis.IsLoadingError(err) ||
 		redis.IsClusterDownError(err) || redis.IsMasterDownError(err) {
 		n.Upset()
-		n.reloadLayout() // a demoted primary runs a script, and then refuses its write without a redirect
+	}
+	// A demoted primary runs a script and then refuses its write, without a redirect and in words that
+	// differ between servers.
+	if !redis.IsOOMError(err) {
+		n.reloadLayout()
 	}
 }
 
