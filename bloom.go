@@ -118,7 +118,7 @@ func (l *Loader[K, V]) rejectByFilter(r *read[K, V]) bool {
 	// A pending key may be missing from a filter built since. This is asked first, because a key
 	// stops being pending only after the filter has heard of it.
 	if l.purger.Pending() > 0 {
-		if _, pending := l.purger.Barred(string(r.spelled), r.view.Tags); pending {
+		if _, pending := l.purger.PendingInvalidation(string(r.spelled), r.view.Tags); pending {
 			return false
 		}
 	}

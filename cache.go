@@ -92,7 +92,7 @@ func (l *Loader[K, V]) build(rdb redis.UniversalClient, name string, options []O
 		return err
 	}
 	l.instance, err = newInstance(rdb, name, c, role{
-		spelling: l.speller.Signature(), shape: l.codec.shape, reads: true, wake: l.flights.wake,
+		spelling: l.encoder.Signature(), shape: l.codec.shape, reads: true, wake: l.flights.wake,
 	})
 	if err != nil {
 		return err

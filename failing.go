@@ -33,7 +33,7 @@ func (t *failingKeys) last(fences *fence.Table, hash uint64) *failure {
 
 func (t *failingKeys) resting(fences *fence.Table, hash uint64) bool {
 	f := t.last(fences, hash)
-	return mono.Now() < f.at+store.Rest(f.count)
+	return mono.Now() < f.at+store.Backoff(f.count)
 }
 
 func (t *failingKeys) failed(fences *fence.Table, hash uint64, mark fence.Mark) {

@@ -25,7 +25,7 @@ type outcome[V any] struct {
 func (l *Loader[K, V]) makeRecord(f *flight[K, V], o *outcome[V]) error {
 	o.record = entry.Record{Null: o.null, LoadedAt: o.loaded.UnixMilli()}
 	if o.null {
-		o.cacheable = !o.unsure && l.nullTTL > 0 && l.setLifetime(&o.record, Lifetime{TTL: l.nullTTL}, f.lease.Hold())
+		o.cacheable = !o.unsure && l.nullTTL > 0 && l.setLifetime(&o.record, Lifetime{TTL: l.nullTTL}, f.lease.ReplicaLagUntil())
 		return nil
 	}
 	life := l.lifetimeFor(f.key, o.value)
@@ -49,7 +49,7 @@ func (l *Loader[K, V]) makeRecord(f *flight[K, V], o *outcome[V]) error {
 	case len(o.payload) > maxValueSize:
 		l.uncached("a value is not cached: it is too large", fmt.Errorf("%d bytes; the limit is %d", len(o.payload), maxValueSize))
 	case !life.NoCache:
-		o.cacheable = l.setLifetime(&o.record, life, f.lease.Hold())
+		o.cacheable = l.setLifetime(&o.record, life, f.lease.ReplicaLagUntil())
 		pack(&o.record, o.payload)
 	}
 	if l.codec.user == nil {

@@ -22,7 +22,7 @@ func (l *Loader[K, V]) answerFromRedis(ctx context.Context, r *read[K, V], want 
 	if first && want == wantReload {
 		r.known = [2]uint64{v.Holder(), tokenOf(record)}
 	}
-	busy := want == wantRenew && (v.Holder() != 0 || v.Resting())
+	busy := want == wantRenew && (v.Holder() != 0 || v.BackingOff())
 	if record == nil {
 		return busy
 	}
@@ -50,7 +50,7 @@ func (l *Loader[K, V]) answerFromRedis(ctx context.Context, r *read[K, V], want 
 	}
 	if !want.background() {
 		l.countHit(EventRedisHit, held.null, r.info.Stale)
-		if v.Now >= term.due && v.Holder() == 0 && !v.Resting() {
+		if v.Now >= term.due && v.Holder() == 0 && !v.BackingOff() {
 			l.refreshSoon(ctx, r.key, time.Duration(term.expires-v.Now)*time.Millisecond)
 		}
 	}
@@ -59,7 +59,7 @@ func (l *Loader[K, V]) answerFromRedis(ctx context.Context, r *read[K, V], want 
 
 // answerWithoutRedis settles r if it should not go to the database now that Redis has failed it.
 func (l *Loader[K, V]) answerWithoutRedis(ctx context.Context, r *read[K, V], want goal) bool {
-	barred := errors.Is(r.view.Err, store.ErrBarred)
+	barred := errors.Is(r.view.Err, store.ErrPendingInvalidation)
 	if !barred {
 		l.redisFailed(r.view.Err)
 	}

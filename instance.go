@@ -66,7 +66,7 @@ func newInstance(rdb redis.UniversalClient, name string, c *config, r role) (*in
 	own := in.profile()
 	joining := fleet.Config{
 		Link: redisLink, Space: space, Member: r.reads && (c.local.entries > 0 || c.bloom.keys != nil),
-		Apply: in.apply, Deaf: in.hearingChanged,
+		Apply: in.apply, PubSubLost: in.hearingChanged,
 	}
 	if r.reads {
 		joining.Reader = &own
@@ -85,7 +85,7 @@ func newInstance(rdb redis.UniversalClient, name string, c *config, r role) (*in
 }
 
 func (in *instance) profile() fleet.Profile {
-	return fleet.Profile{Spelling: in.spelling, Lag: in.replicaLag}
+	return fleet.Profile{KeyEncoding: in.spelling, Lag: in.replicaLag}
 }
 
 func (in *instance) start() {
@@ -138,7 +138,7 @@ func (in *instance) apply(m fleet.Message) {
 func (in *instance) beforeLookup(hash uint64, v *store.View) fence.Mark {
 	// The mark comes first: an invalidation that is queued after the next line then voids it.
 	mark := in.fence.Mark(hash, hashTags(v.Tags))
-	v.Barred, _ = in.purger.Barred(v.Key, v.Tags)
+	v.PendingInvalidation, _ = in.purger.PendingInvalidation(v.Key, v.Tags)
 	return mark
 }
 

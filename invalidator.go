@@ -37,7 +37,7 @@ func (v *Invalidator[K]) build(rdb redis.UniversalClient, name string, options [
 		return errors.Join(err, errors.Join(c.problems...))
 	}
 	c.local = localConfig{}
-	v.instance, err = newInstance(rdb, name, c, role{spelling: v.keyer.speller.Signature(), wake: func([]uint64) {}})
+	v.instance, err = newInstance(rdb, name, c, role{spelling: v.keyer.encoder.Signature(), wake: func([]uint64) {}})
 	if err == nil {
 		v.keyer.prefix = v.instance.store.Space.Entries
 	}

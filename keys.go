@@ -33,7 +33,7 @@ func WithTags[V any, K comparable](tags func(K) []string) Option[K, V] {
 // keyer holds what is particular to a key type.
 type keyer[K comparable] struct {
 	prefix  string
-	speller *keytext.Speller[K]
+	encoder *keytext.Encoder[K]
 	check   func(K) bool
 	tagger  func(K) []string
 	scan    Keys[K]
@@ -42,13 +42,13 @@ type keyer[K comparable] struct {
 func (k *keyer[K]) initKeys(c *config) (err error) {
 	k.check, k.tagger = typed[func(K) bool](c, c.keyCheck), typed[func(K) []string](c, c.tags)
 	k.scan = typed[Keys[K]](c, c.bloom.keys)
-	k.speller, err = keytext.New(typed[func(K) string](c, c.keyFunc))
+	k.encoder, err = keytext.New(typed[func(K) string](c, c.keyFunc))
 	return err
 }
 
 // spell appends key's Redis key to buf, which is empty, and returns its hash too.
 func (k *keyer[K]) spell(buf []byte, key K) ([]byte, uint64, error) {
-	buf, err := k.speller.Append(append(buf, k.prefix...), key)
+	buf, err := k.encoder.Append(append(buf, k.prefix...), key)
 	if err != nil {
 		return buf, 0, fmt.Errorf("corral: bad key: %w", err)
 	}

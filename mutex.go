@@ -102,7 +102,7 @@ func (l *Loader[K, V]) advance(flights []*flight[K, V]) (ready, blocked []*fligh
 			blocked = append(blocked, f)
 		case f.view.Err != nil:
 			withoutLease(f, f.view.Err)
-		case f.view.Resting():
+		case f.view.BackingOff():
 			l.refuse(f)
 		case f.view.Holder() != 0 && f.mayWait(l.maxWait):
 			blocked = append(blocked, f)

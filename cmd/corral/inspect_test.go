@@ -44,7 +44,7 @@ func TestInspect(t *testing.T) {
 		{space.Entries + "null", entry.Encode(&entry.Header{}, entry.Record{Null: true, LoadedAt: now, TTL: hour}), 0, []string{"Kind null"}},
 		{space.Entries + "loading", entry.Encode(held), 0, []string{"Kind loading", "Mutex held"}},
 		{space.Entries + "abandoned", entry.Encode(&entry.Header{Leased: true, Until: now - 2*hour}, fresh), 0, []string{"Mutex abandoned"}},
-		{space.Entries + "failing", entry.Encode(&entry.Header{Failures: 3, Until: now + 2*hour, Hold: now + 3*hour}), 0, []string{
+		{space.Entries + "failing", entry.Encode(&entry.Header{Failures: 3, Until: now + 2*hour, ReplicaLagUntil: now + 3*hour}), 0, []string{
 			"a marker", "Failed loads 3 in a row; the next try is in 2 h", "a replica may lack it for 3 h"}},
 		{space.Entries + "cut", entry.Encode(held, fresh)[:50], 0, []string{"Kind damaged", "Size 50 bytes"}},
 		{space.Generation(3), []byte("secret"), 0, []string{"bookkeeping"}},

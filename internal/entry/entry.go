@@ -45,14 +45,14 @@ var ErrMalformed = errors.New("not a corral entry, or a damaged one")
 
 // Header is the state of a key's mutex. Times are Unix milliseconds.
 type Header struct {
-	Leased     bool
-	Token      uint64 // of the lease that stands, or that ended last
-	Until      int64  // when the lease ends or, after failures, when the next load may start
-	Waiters    bool   // another instance wants a message when the lease ends
-	Failures   uint8  // loads that failed in a row
-	Hold       int64  // nothing loaded before this time may be cached beyond it
-	Generation uint8  // which copy of the generations Stamp was made from
-	Stamp      uint64 // digest of the generations, read before the lease was taken
+	Leased          bool
+	Token           uint64 // of the lease that stands, or that ended last
+	Until           int64  // when the lease ends or, after failures, when the next load may start
+	Waiters         bool   // another instance wants a message when the lease ends
+	Failures        uint8  // loads that failed in a row
+	ReplicaLagUntil int64  // nothing loaded before this time may be cached beyond it
+	Generation      uint8  // which copy of the generations Stamp was made from
+	Stamp           uint64 // digest of the generations, read before the lease was taken
 }
 
 // Record is the outcome of one load. Spans are milliseconds.
@@ -94,14 +94,14 @@ func (e *Entry) Parse(text string) error {
 		return ErrMalformed
 	}
 	e.Header = Header{
-		Leased:     text[3] == leased,
-		Token:      Uint64(text[4:]),
-		Until:      Time(text[12:]),
-		Waiters:    text[18] == waited,
-		Failures:   text[19],
-		Hold:       Time(text[20:]),
-		Generation: text[26],
-		Stamp:      Uint64(text[27:]),
+		Leased:          text[3] == leased,
+		Token:           Uint64(text[4:]),
+		Until:           Time(text[12:]),
+		Waiters:         text[18] == waited,
+		Failures:        text[19],
+		ReplicaLagUntil: Time(text[20:]),
+		Generation:      text[26],
+		Stamp:           Uint64(text[27:]),
 	}
 	for rest := text[HeaderSize:]; rest != ""; e.count++ {
 		var ok bool
@@ -153,7 +153,7 @@ func Encode(h *Header, records ...Record) []byte {
 	b = binary.BigEndian.AppendUint64(b, h.Token)
 	b = AppendTime(b, h.Until)
 	b = append(b, choose(h.Waiters, waited, unset), h.Failures)
-	b = AppendTime(b, h.Hold)
+	b = AppendTime(b, h.ReplicaLagUntil)
 	b = append(b, h.Generation)
 	b = binary.BigEndian.AppendUint64(b, h.Stamp)
 	for i := range records {

@@ -16,7 +16,7 @@ var golden = []struct {
 		"c072014c0102030405060708" + "01a3185c5bb8" + "5702" + "01a3185c5000" + "03" + "1112131415161718",
 		Header{
 			Leased: true, Token: 0x0102030405060708, Until: 1_800_000_003_000, Waiters: true, Failures: 2,
-			Hold: 1_800_000_000_000, Generation: 3, Stamp: 0x1112131415161718,
+			ReplicaLagUntil: 1_800_000_000_000, Generation: 3, Stamp: 0x1112131415161718,
 		},
 		nil,
 	},

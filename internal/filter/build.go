@@ -54,7 +54,7 @@ func (s *Shared) startBuild(view *store.View) {
 		tasks.Finally(func() error { return s.scan(ctx, b.bits) }, func(err error) {
 			b.err = err
 			close(b.done)
-			tasks.Signal(s.poke)
+			tasks.Signal(s.wakeUp)
 		})
 	})
 }

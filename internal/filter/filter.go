@@ -45,11 +45,11 @@ type Config struct {
 // Shared is one instance's copy of the fleet's filter.
 type Shared struct {
 	Config
-	ctx   context.Context
-	store *store.Store
-	fleet *fleet.Fleet
-	tasks *tasks.Group
-	poke  chan struct{}
+	ctx    context.Context
+	store  *store.Store
+	fleet  *fleet.Fleet
+	tasks  *tasks.Group
+	wakeUp chan struct{}
 
 	// epoch counts the moments at which a write may have gone unheard.
 	epoch   atomic.Uint64
@@ -68,9 +68,9 @@ type Shared struct {
 // New returns a filter that lets every key through until Run has built or fetched it. Its scans
 // run in group and end with ctx.
 func New(ctx context.Context, config Config, entries *store.Store, f *fleet.Fleet, group *tasks.Group) *Shared {
-	s := &Shared{Config: config, ctx: ctx, fleet: f, tasks: group, poke: make(chan struct{}, 1)}
+	s := &Shared{Config: config, ctx: ctx, fleet: f, tasks: group, wakeUp: make(chan struct{}, 1)}
 	s.store = store.New(store.Config{
-		Link: entries.Link, Space: entries.Space, Shape: config.Own.Spelling, Lease: buildLease, LoadTime: scanLimit,
+		Link: entries.Link, Space: entries.Space, Shape: config.Own.KeyEncoding, Lease: buildLease, LoadTime: scanLimit,
 	})
 	s.epoch.Store(1)
 	return s
@@ -116,9 +116,9 @@ func (s *Shared) Apply(m fleet.Message) {
 		}
 	case fleet.All:
 		s.epoch.Add(1)
-		tasks.Signal(s.poke)
+		tasks.Signal(s.wakeUp)
 	case fleet.Filter:
-		tasks.Signal(s.poke)
+		tasks.Signal(s.wakeUp)
 	}
 }
 
@@ -134,7 +134,7 @@ func (s *Shared) Run() {
 		if s.build != nil {
 			s.renew()
 		}
-		if !tasks.Sleep(s.ctx, pause, s.poke) {
+		if !tasks.Sleep(s.ctx, pause, s.wakeUp) {
 			break
 		}
 	}
@@ -174,7 +174,7 @@ func (s *Shared) sync() {
 	}
 	b := s.current.Load()
 	due := b == nil || b.overfull() || view.Now-b.builtAt >= s.RebuildEvery.Milliseconds()
-	if due && view.Holder() == 0 && !view.Resting() && mono.Now() >= s.nextScan {
+	if due && view.Holder() == 0 && !view.BackingOff() && mono.Now() >= s.nextScan {
 		s.startBuild(view)
 	}
 }

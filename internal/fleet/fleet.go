@@ -27,13 +27,13 @@ import (
 const Trust = time.Second
 
 const (
-	trustMargin  = Trust / 20 // for clocks that tick at different rates
-	memberBeat   = Trust / 4
-	profileBeat  = 2 * time.Second
-	retryBeat    = 50 * time.Millisecond
-	deafAfter    = 2 * time.Second
-	rosterLife   = 24 * time.Hour // as in the scripts
-	profileAlive = 3 * profileBeat
+	trustMargin     = Trust / 20 // for clocks that tick at different rates
+	memberBeat      = Trust / 4
+	profileBeat     = 2 * time.Second
+	retryBeat       = 50 * time.Millisecond
+	pubSubLostAfter = 2 * time.Second
+	rosterLife      = 24 * time.Hour // as in the scripts
+	profileAlive    = 3 * profileBeat
 )
 
 var (
@@ -51,8 +51,8 @@ var (
 
 // Profile is what a reader needs writers to know about it.
 type Profile struct {
-	Spelling uint64 // the signature of its keys' text
-	Lag      time.Duration
+	KeyEncoding uint64 // the signature of its keys' text
+	Lag         time.Duration
 }
 
 // Config describes one instance.
@@ -65,8 +65,8 @@ type Config struct {
 	Member bool
 	// Apply takes the fleet's messages, and All when some may have been missed. It must not block.
 	Apply func(Message)
-	// Deaf is told once when Redis answers but no subscription can be had, and nil when one can.
-	Deaf func(reason error)
+	// PubSubLost is told once when Redis answers but no subscription can be had, and nil when one can.
+	PubSubLost func(reason error)
 }
 
 // Fleet is one instance's part in the fleet.
@@ -78,7 +78,7 @@ type Fleet struct {
 
 	trustUntil atomic.Int64
 	hub        atomic.Pointer[hub]
-	poke       chan struct{}
+	wakeUp     chan struct{}
 	stop       context.CancelFunc
 	stopped    chan struct{}
 	joined     chan struct{}
@@ -88,8 +88,8 @@ type Fleet struct {
 	beats, confirmedBeat uint64
 	hubLosses            uint64
 	profileDue           time.Duration
-	deafSince            time.Duration
-	deafReported         bool
+	unsubscribedSince    time.Duration
+	lossReported         bool
 }
 
 // New returns an instance's part in the fleet, which does nothing until Join.
@@ -97,7 +97,7 @@ func New(config Config) *Fleet {
 	f := &Fleet{
 		Config: config, id: rand.Uint64(),
 		roster: config.Space.Home("roster"), changes: config.Space.Home("changes"), wake: config.Space.Home("wake"),
-		poke: make(chan struct{}, 1), stopped: make(chan struct{}), joined: make(chan struct{}),
+		wakeUp: make(chan struct{}, 1), stopped: make(chan struct{}), joined: make(chan struct{}),
 	}
 	f.markJoined = sync.OnceFunc(func() { close(f.joined) })
 	f.channels = []string{f.wake}
@@ -113,7 +113,7 @@ func (f *Fleet) Join() {
 	f.stop = stop
 	go func() {
 		defer close(f.stopped)
-		for pause := f.beat(ctx); tasks.Sleep(ctx, pause, f.poke); {
+		for pause := f.beat(ctx); tasks.Sleep(ctx, pause, f.wakeUp); {
 			pause = f.beat(ctx)
 		}
 		f.leave()
@@ -124,7 +124,7 @@ func (f *Fleet) Join() {
 // Trusted reports whether every acknowledged change has been applied here. now is on the mono clock.
 func (f *Fleet) Trusted(now time.Duration) bool { return int64(now) < f.trustUntil.Load() }
 
-func (f *Fleet) subscriptionChanged() { tasks.Signal(f.poke) }
+func (f *Fleet) subscriptionChanged() { tasks.Signal(f.wakeUp) }
 
 // beat renews this instance's lines in the roster and returns the time to the next beat.
 func (f *Fleet) beat(ctx context.Context) time.Duration {
@@ -140,7 +140,7 @@ func (f *Fleet) beat(ctx context.Context) time.Duration {
 		f.profileDue = mono.Now() + profileBeat
 	}
 	subscribed, problem := h.subscribed(f.channels...), h.lastProblem()
-	f.watchHearing(subscribed, problem)
+	f.watchSubscription(subscribed, problem)
 	if !subscribed {
 		// Renewing would make every writer wait for an acknowledgement that cannot come.
 		f.trustUntil.Store(0)
@@ -189,25 +189,25 @@ func (f *Fleet) followHome(ctx context.Context) (*hub, error) {
 	}
 	if losses := h.losses.Load(); losses != f.hubLosses {
 		f.hubLosses, f.confirmedBeat, f.profileDue = losses, 0, 0
-		node.Upset()
+		node.NoteRestart()
 	}
 	return h, nil
 }
 
-func (f *Fleet) watchHearing(subscribed bool, problem error) {
+func (f *Fleet) watchSubscription(subscribed bool, problem error) {
 	now := mono.Now()
 	switch {
 	case subscribed:
-		if f.deafReported {
-			f.Deaf(nil)
+		if f.lossReported {
+			f.PubSubLost(nil)
 		}
-		f.deafSince, f.deafReported = 0, false
-	case f.deafSince == 0 || f.Link.NodesDown() > 0:
-		f.deafSince = now
+		f.unsubscribedSince, f.lossReported = 0, false
+	case f.unsubscribedSince == 0 || f.Link.NodesDown() > 0:
+		f.unsubscribedSince = now
 	}
-	if !subscribed && !f.deafReported && problem != nil && (isRefusal(problem) || now-f.deafSince > deafAfter) {
-		f.deafReported = true
-		f.Deaf(problem)
+	if !subscribed && !f.lossReported && problem != nil && (isRefusal(problem) || now-f.unsubscribedSince > pubSubLostAfter) {
+		f.lossReported = true
+		f.PubSubLost(problem)
 	}
 }
 
@@ -215,7 +215,7 @@ func (f *Fleet) profileField() string {
 	if f.Reader == nil {
 		return "writer" // it keeps the roster old enough to be believed
 	}
-	return fmt.Sprintf("reader:%x:%d", f.Reader.Spelling, f.Reader.Lag.Milliseconds())
+	return fmt.Sprintf("reader:%x:%d", f.Reader.KeyEncoding, f.Reader.Lag.Milliseconds())
 }
 
 func memberField(hubID, memberID uint64) string {

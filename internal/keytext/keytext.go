@@ -25,8 +25,8 @@ const (
 
 var errTooLong = fmt.Errorf("the key's text is longer than %d bytes", MaxLen)
 
-// Speller spells keys of type K. It is safe for concurrent use.
-type Speller[K comparable] struct {
+// Encoder spells keys of type K. It is safe for concurrent use.
+type Encoder[K comparable] struct {
 	custom func(K) string
 	parts  []part
 	// joined is set for a struct, whose parts are escaped. A key that is one part is written as it is.
@@ -41,11 +41,11 @@ type scratch[K comparable] struct {
 	text []byte
 }
 
-// New returns a Speller that uses custom, or the default spelling if that is nil. It refuses a type that has no
+// New returns a Encoder that uses custom, or the default spelling if that is nil. It refuses a type that has no
 // default spelling, and in any case one through which a key could change after it was passed in.
-func New[K comparable](custom func(K) string) (*Speller[K], error) {
+func New[K comparable](custom func(K) string) (*Encoder[K], error) {
 	t := reflect.TypeFor[K]()
-	s := &Speller[K]{custom: custom, joined: formOf(t) == formFields}
+	s := &Encoder[K]{custom: custom, joined: formOf(t) == formFields}
 	s.scratch.New = func() any { return new(scratch[K]) }
 	err := checkSelfContained(t, rootName(t))
 	if err == nil && custom == nil {
@@ -58,7 +58,7 @@ func New[K comparable](custom func(K) string) (*Speller[K], error) {
 }
 
 // Append appends the spelling of key to dst. On an error it returns dst as it was.
-func (s *Speller[K]) Append(dst []byte, key K) ([]byte, error) {
+func (s *Encoder[K]) Append(dst []byte, key K) ([]byte, error) {
 	if s.custom != nil {
 		return s.appendCustom(dst, key)
 	}
@@ -103,7 +103,7 @@ func (s *Speller[K]) Append(dst []byte, key K) ([]byte, error) {
 	return out, nil
 }
 
-func (s *Speller[K]) appendCustom(dst []byte, key K) (out []byte, err error) {
+func (s *Encoder[K]) appendCustom(dst []byte, key K) (out []byte, err error) {
 	out = dst
 	defer catch("the key function", &err)
 	text := s.custom(key)
@@ -113,7 +113,7 @@ func (s *Speller[K]) appendCustom(dst []byte, key K) (out []byte, err error) {
 	return append(dst, text...), nil
 }
 
-func (s *Speller[K]) appendMarshaled(dst []byte, key K, p *part) (_ []byte, err error) {
+func (s *Encoder[K]) appendMarshaled(dst []byte, key K, p *part) (_ []byte, err error) {
 	defer catch("the key's text marshaler", &err)
 	room := s.scratch.Get().(*scratch[K])
 	room.key = key

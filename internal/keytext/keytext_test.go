@@ -56,7 +56,7 @@ func (f faulty) MarshalText() ([]byte, error) {
 	return make([]byte, f.mode), nil
 }
 
-func spellerOf[K comparable](tb testing.TB, custom func(K) string) *keytext.Speller[K] {
+func spellerOf[K comparable](tb testing.TB, custom func(K) string) *keytext.Encoder[K] {
 	tb.Helper()
 	s, err := keytext.New(custom)
 	if err != nil {

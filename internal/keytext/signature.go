@@ -19,7 +19,7 @@ const samples = 16
 
 // Signature returns a hash of how some sample keys are spelled, by which two processes can find out that they spell
 // keys differently. It calls the key function or marshaler with made-up keys.
-func (s *Speller[K]) Signature() uint64 {
+func (s *Encoder[K]) Signature() uint64 {
 	var all []byte
 	for i := range samples {
 		var key K

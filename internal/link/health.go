@@ -30,17 +30,17 @@ type health struct {
 	lastTook    atomic.Int64
 	failures    atomic.Int32 // in a row; round trips that were out together count once
 	lastFailure atomic.Int64
-	upsets      atomic.Uint64
+	restarts    atomic.Uint64
 }
 
 // Down reports whether the node's breaker is open.
 func (n *Node) Down() bool { return n.down.Load() != nil }
 
-// Upsets counts the signs that the node has restarted or been replaced, and may have lost writes.
-func (n *Node) Upsets() uint64 { return n.upsets.Load() }
+// Restarts counts the signs that the node has restarted or been replaced, and may have lost writes.
+func (n *Node) Restarts() uint64 { return n.restarts.Load() }
 
-// Upset records such a sign.
-func (n *Node) Upset() { n.upsets.Add(1) }
+// NoteRestart records such a sign.
+func (n *Node) NoteRestart() { n.restarts.Add(1) }
 
 func (n *Node) answered(start time.Duration) {
 	now := mono.Now()
@@ -59,7 +59,7 @@ func (n *Node) answered(start time.Duration) {
 func (n *Node) refused(err error) {
 	if redis.IsReadOnlyError(err) || redis.IsLoadingError(err) ||
 		redis.IsClusterDownError(err) || redis.IsMasterDownError(err) {
-		n.Upset()
+		n.NoteRestart()
 	}
 	// A demoted primary runs a script and then refuses its write, without a redirect and in words that
 	// differ between servers.
@@ -86,7 +86,7 @@ func (n *Node) failed(ops []*Op, start time.Duration, cause error) {
 	var excused bool
 	switch {
 	case !isTimeout(cause):
-		n.Upset()
+		n.NoteRestart()
 		excused = failures < maxAttempts // each pooled connection may be dead once
 	case now-time.Duration(n.lastAnswer.Load()) < timeout/2:
 		excused = true // other round trips get through: this one was too large, or unlucky
@@ -138,7 +138,7 @@ func (n *Node) open(key string, err error) {
 	n.mu.Unlock()
 	finishAll(queued, err)
 	if opened {
-		n.Upset()
+		n.NoteRestart()
 		n.link.tasks.Go(func() { n.probe(key) })
 	}
 }

@@ -46,7 +46,7 @@ type Node struct {
 	addr   string
 	ctx    context.Context
 	retire context.CancelFunc
-	summon chan struct{}
+	wake   chan struct{}
 
 	readCommand string
 	oneKey      atomic.Bool  // commands and scripts may name one key only
@@ -57,12 +57,12 @@ type Node struct {
 	queue    []*Op
 	lanes    int // round trips under way, or about to be
 	workers  int
-	summoned bool // a worker is on its way to the queue
+	waking   bool // a worker is on its way to the queue
 	lastSent time.Duration
 }
 
 func newNode(l *Link, client *redis.Client) *Node {
-	n := &Node{link: l, raw: client, readCommand: "get", summon: make(chan struct{}, maxLanes)}
+	n := &Node{link: l, raw: client, readCommand: "get", wake: make(chan struct{}, maxLanes)}
 	n.ctx, n.retire = context.WithCancel(l.ctx)
 	if client == nil {
 		n.client, n.addr = l.cluster, "cluster redirects"
@@ -150,7 +150,7 @@ func (n *Node) refusal() error {
 
 // openLane sends a worker to the queue if that is better than waiting. n.mu is held.
 func (n *Node) openLane() {
-	if len(n.queue) == 0 || n.summoned || n.lanes == maxLanes {
+	if len(n.queue) == 0 || n.waking || n.lanes == maxLanes {
 		return
 	}
 	crowded := n.lanes < crowdedLanes && (len(n.queue) >= fullTrip/2 || len(n.queue)*int(n.replySize.Load()) >= tripBytes)
@@ -158,31 +158,31 @@ func (n *Node) openLane() {
 		return
 	}
 	n.lanes++
-	n.summoned = true
+	n.waking = true
 	if n.workers < n.lanes {
 		n.workers++
 		n.link.tasks.Go(n.work)
 	}
-	n.summon <- struct{}{}
+	n.wake <- struct{}{}
 }
 
-// work serves summonses. Workers stay, because go-redis needs a deep stack that is slow to grow.
+// work makes round trips whenever it is woken. Workers stay, because go-redis needs a deep stack that is slow to grow.
 func (n *Node) work() {
 	t := new(trip)
-	for n.awaitSummons() {
+	for n.awaitWake() {
 		n.mu.Lock()
 		n.gather()
-		n.summoned = false
+		n.waking = false
 		for len(n.queue) > 0 {
 			if n.sendNext(t) > 1 && len(n.queue) == 0 {
 				n.yield() // the callers just answered are about to ask again: let them leave together
 			}
-			if n.summoned {
+			if n.waking {
 				break // that worker takes the queue
 			}
-			n.summoned = true
+			n.waking = true
 			n.gather()
-			n.summoned = false
+			n.waking = false
 		}
 		n.lanes--
 		n.mu.Unlock()
@@ -209,16 +209,16 @@ func (n *Node) yield() {
 	n.mu.Lock()
 }
 
-func (n *Node) awaitSummons() bool {
+func (n *Node) awaitWake() bool {
 	select {
-	case <-n.summon:
+	case <-n.wake:
 		return true
 	case <-n.ctx.Done():
 	}
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	select {
-	case <-n.summon:
+	case <-n.wake:
 		return true
 	default:
 		n.workers--

@@ -14,10 +14,10 @@ import (
 
 // trip is one round trip: the ops it carries and the commands made of them. Its memory is reused.
 type trip struct {
-	brief bool
-	ops   []*Op
-	seats []seat // where the reply to each op is
-	cmds  []redis.Cmder
+	brief   bool
+	ops     []*Op
+	replies []replyAt // where the reply to each op is
+	cmds    []redis.Cmder
 
 	readKeys []any
 	readAt   map[string]int
@@ -29,8 +29,8 @@ type trip struct {
 	cancel  context.CancelFunc
 }
 
-// seat is a position in the reply to a command. A negative index stands for the whole reply.
-type seat struct{ cmd, index int }
+// replyAt is a position in the reply to a command. A negative index stands for the whole reply.
+type replyAt struct{ cmd, index int }
 
 type mergedScript struct {
 	script     *Script
@@ -87,11 +87,11 @@ func (t *trip) context(timeout, now time.Duration) context.Context {
 }
 
 func (t *trip) compose(ctx context.Context, n *Node) {
-	t.cmds, t.seats, t.merged = t.cmds[:0], t.seats[:0], t.merged[:0]
+	t.cmds, t.replies, t.merged = t.cmds[:0], t.replies[:0], t.merged[:0]
 	t.readKeys = nil
 	oneKey, readCmd := n.oneKey.Load(), -1
 	for _, op := range t.ops {
-		at := seat{len(t.cmds), -1}
+		at := replyAt{len(t.cmds), -1}
 		switch {
 		case op.isRead() && oneKey:
 			if at.cmd = t.share(op.Key, at.cmd); at.cmd == len(t.cmds) {
@@ -103,7 +103,7 @@ func (t *trip) compose(ctx context.Context, n *Node) {
 				t.readKeys = append(make([]any, 0, len(t.ops)+1), "mget")
 			}
 			next := len(t.readKeys) - 1
-			if at = (seat{readCmd, t.share(op.Key, next)}); at.index == next {
+			if at = (replyAt{readCmd, t.share(op.Key, next)}); at.index == next {
 				t.readKeys = append(t.readKeys, op.Key)
 			}
 		case op.script != nil:
@@ -111,7 +111,7 @@ func (t *trip) compose(ctx context.Context, n *Node) {
 		default:
 			t.cmds = append(t.cmds, command{redis.NewCmd(ctx, op.args...)})
 		}
-		t.seats = append(t.seats, at)
+		t.replies = append(t.replies, at)
 	}
 	if readCmd >= 0 {
 		t.cmds[readCmd] = readBatch{redis.NewStringSliceCmd(ctx, t.readKeys...)}
@@ -140,7 +140,7 @@ func (t *trip) share(key string, next int) int {
 	return next
 }
 
-func (t *trip) mergeScript(op *Op, oneKey bool) seat {
+func (t *trip) mergeScript(op *Op, oneKey bool) replyAt {
 	var m *mergedScript
 	if !oneKey && !op.script.alone {
 		for i := range t.merged {
@@ -157,7 +157,7 @@ func (t *trip) mergeScript(op *Op, oneKey bool) seat {
 	}
 	m.keys, m.args = append(m.keys, op.Key), append(m.args, op.args...)
 	m.sendSource = m.sendSource || op.sendSource
-	return seat{m.cmd, len(m.keys) - 1}
+	return replyAt{m.cmd, len(m.keys) - 1}
 }
 
 func (m *mergedScript) command(ctx context.Context) redis.Cmder {
@@ -219,7 +219,7 @@ func (t *trip) deliver(n *Node) {
 	var again, redirected []*Op
 	reads, bytes := 0, 0
 	for i, op := range t.ops {
-		err := op.take(t.cmds[t.seats[i].cmd], t.seats[i].index)
+		err := op.take(t.cmds[t.replies[i].cmd], t.replies[i].index)
 		if op.isRead() {
 			reads, bytes = reads+1, bytes+len(op.Text)
 		}

@@ -27,8 +27,8 @@ type pending struct {
 // Pending returns how many invalidations are queued.
 func (p *Purger) Pending() int { return int(p.pending.count.Load()) }
 
-// Barred reports whether an invalidation of the entry is pending, and where it has yet to arrive.
-func (p *Purger) Barred(key string, tags []string) (copies store.CopySet, pending bool) {
+// PendingInvalidation reports whether an invalidation of the entry is pending, and where it has yet to arrive.
+func (p *Purger) PendingInvalidation(key string, tags []string) (copies store.CopySet, pending bool) {
 	if p.Pending() == 0 {
 		return 0, false
 	}

@@ -26,7 +26,7 @@ var (
 	// ErrPending marks an invalidation that is queued, not delivered.
 	ErrPending = errors.New("the invalidation is pending")
 
-	errSpelling = errors.New("a Loader of this name spells its keys differently, so the invalidation " +
+	errKeyEncoding = errors.New("a Loader of this name spells its keys differently, so the invalidation " +
 		"did not reach its entries: use the same key type and the same WithKeyFunc everywhere")
 )
 
@@ -74,7 +74,7 @@ func (p *Purger) Invalidate(ctx context.Context, kind fleet.Kind, texts []string
 		// The write has happened all the same, and its caller should hear how this went.
 		ctx = context.WithoutCancel(ctx)
 	}
-	var cause, misspelled error
+	var cause, mismatch error
 	queued := 0
 	for chunk := range slices.Chunk(texts, chunkSize) {
 		jobs := make([]job, len(chunk))
@@ -86,18 +86,18 @@ func (p *Purger) Invalidate(ctx context.Context, kind fleet.Kind, texts []string
 			cause, queued = err, queued+len(undone)
 			p.postpone(undone, err)
 		}
-		if kind == fleet.Keys && slices.ContainsFunc(readers, p.spellsDifferently) {
-			misspelled = errSpelling
+		if kind == fleet.Keys && slices.ContainsFunc(readers, p.encodesKeysDifferently) {
+			mismatch = errKeyEncoding
 		}
 	}
 	if cause != nil {
 		return fmt.Errorf("%w: %d of %d will be replayed: %w", ErrPending, queued, len(texts), cause)
 	}
-	return misspelled
+	return mismatch
 }
 
-func (p *Purger) spellsDifferently(reader fleet.Profile) bool {
-	return reader.Spelling != p.Own.Spelling
+func (p *Purger) encodesKeysDifferently(reader fleet.Profile) bool {
+	return reader.KeyEncoding != p.Own.KeyEncoding
 }
 
 func (p *Purger) postpone(jobs []job, cause error) {

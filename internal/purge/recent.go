@@ -28,9 +28,9 @@ type recent struct {
 }
 
 type watch struct {
-	upsets uint64
-	key    string // one that lives on the node
-	at     time.Duration
+	restarts uint64
+	key      string // one that lives on the node
+	at       time.Duration
 }
 
 // record notes that a delete of key, for j, has been confirmed. That must not wait for the
@@ -48,7 +48,7 @@ func (r *recent) record(l *link.Link, key string, j *job) {
 	}
 	w := r.nodes[node]
 	if w == nil {
-		if w = (&watch{upsets: node.Upsets()}); r.nodes == nil {
+		if w = (&watch{restarts: node.Restarts()}); r.nodes == nil {
 			r.nodes = map[*link.Node]*watch{}
 		}
 		r.nodes[node] = w
@@ -56,8 +56,8 @@ func (r *recent) record(l *link.Link, key string, j *job) {
 	w.key, w.at = key, now
 }
 
-// takeIfUpset hands over the recent jobs if a node they went to has had trouble since.
-func (r *recent) takeIfUpset(s *store.Store) (lost []job) {
+// takeIfRestarted hands over the recent jobs if a node they went to has had trouble since.
+func (r *recent) takeIfRestarted(s *store.Store) (lost []job) {
 	now := mono.Now()
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -68,17 +68,17 @@ func (r *recent) takeIfUpset(s *store.Store) (lost []job) {
 	if now-r.lastRepeat < repeatSpacing {
 		return nil
 	}
-	upset := false
+	restarted := false
 	for node, w := range r.nodes {
-		upsets := node.Upsets()
-		upset, w.upsets = upset || upsets != w.upsets, upsets
+		restarts := node.Restarts()
+		restarted, w.restarts = restarted || restarts != w.restarts, restarts
 		// An idle instance would not notice otherwise. A single Redis has the heartbeats.
 		replaced := s.Link.Sharded() && !s.CheckPrimary(node, w.key)
-		if upset = upset || replaced; replaced || now-w.at > recentWindow {
+		if restarted = restarted || replaced; replaced || now-w.at > recentWindow {
 			delete(r.nodes, node)
 		}
 	}
-	if !upset {
+	if !restarted {
 		return nil
 	}
 	lost, r.jobs, r.lastRepeat = slices.DeleteFunc(r.jobs, old), nil, now

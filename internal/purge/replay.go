@@ -11,7 +11,7 @@ import (
 // Run replays what is pending, and repeats what Redis may have lost, until ctx ends.
 func (p *Purger) Run(ctx context.Context) {
 	for tasks.Sleep(ctx, replayInterval, nil) {
-		if lost := p.recent.takeIfUpset(p.Store); lost != nil {
+		if lost := p.recent.takeIfRestarted(p.Store); lost != nil {
 			p.postpone(lost, nil)
 		}
 		_ = p.replay(ctx) // what fails stays pending

@@ -25,11 +25,11 @@ var errNoGeneration = errors.New("the generation script gave an unexpected reply
 
 // generations is what one key's generations held.
 type generations struct {
-	stamp    uint64
-	hold     int64
-	err      error
-	copy     uint8
-	complete bool
+	stamp           uint64
+	replicaLagUntil int64
+	err             error
+	copy            uint8
+	complete        bool
 }
 
 func (s *Store) generationKeys(copyIndex uint8, tags []string, each func(key string)) {
@@ -53,7 +53,7 @@ func (v *View) digest(copyIndex uint8, replies []link.Op) generations {
 			break
 		}
 		g.stamp = bits.RotateLeft64(g.stamp, 1) + entry.Uint64(value)
-		g.hold = max(g.hold, entry.Time(value[8:]))
+		g.replicaLagUntil = max(g.replicaLagUntil, entry.Time(value[8:]))
 	}
 	g.stamp = g.stamp&^tagBits | v.tagging&tagBits
 	return g

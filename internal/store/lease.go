@@ -7,22 +7,7 @@ import (
 	"github.com/corral/corral/internal/link"
 )
 
-const (
-	firstRest = 100 * time.Millisecond
-	maxRest   = time.Second
-	// FailureMemory is how long a failure counts as "in a row" if nothing follows it.
-	FailureMemory = 5 * time.Second
-
-	maxOrphans = 4096
-)
-
-// Rest returns how long a key is left alone after that many failed loads in a row.
-func Rest(failures uint8) time.Duration {
-	if failures < 2 {
-		return 0
-	}
-	return min(firstRest<<min(failures-2, 8), maxRest)
-}
+const maxOrphans = 4096
 
 // Lease is one attempt at a key's mutex. Its token is used for no other.
 type Lease struct {
@@ -55,7 +40,7 @@ type Lease struct {
 
 // Reset prepares l for a claim on the key as v saw it.
 func (l *Lease) Reset(v *View) {
-	*l = Lease{view: v, header: entry.Header{Hold: max(v.entry.Hold, v.generations.hold)}}
+	*l = Lease{view: v, header: entry.Header{ReplicaLagUntil: max(v.entry.ReplicaLagUntil, v.generations.replicaLagUntil)}}
 }
 
 // Token identifies the lease.
@@ -64,8 +49,8 @@ func (l *Lease) Token() uint64 { return l.header.Token }
 // Stamp identifies the generations that the lease was taken under.
 func (l *Lease) Stamp() uint64 { return l.header.Stamp }
 
-// Hold returns the Unix millisecond until which a replica may lack the key's last write.
-func (l *Lease) Hold() int64 { return l.header.Hold }
+// ReplicaLagUntil returns the Unix millisecond until which a replica may lack the key's last write.
+func (l *Lease) ReplicaLagUntil() int64 { return l.header.ReplicaLagUntil }
 
 // Fill makes Settle store r, and sets the fields of r that belong to the protocol.
 func (l *Lease) Fill(r *entry.Record) {
@@ -116,15 +101,15 @@ func (s *Store) claimOp(l *Lease, now int64) link.Op {
 		Leased: true, Token: newToken(), Until: now + s.Lease.Milliseconds(), Failures: v.Failures(),
 		Generation: v.generations.copy, Stamp: v.generations.stamp,
 	}
-	if hold := max(v.entry.Hold, v.generations.hold); hold > now {
-		l.header.Hold = hold
+	if until := max(v.entry.ReplicaLagUntil, v.generations.replicaLagUntil); until > now {
+		l.header.ReplicaLagUntil = until
 	}
 	header := entry.Encode(&l.header)
 	l.owner = header[:entry.OwnerSize]
 	if v.text == "" && !v.Contested {
 		return link.Command(v.Key, "set", v.Key, header, "nx", "px", s.leaseMS)
 	}
-	l.keep = v.entry.Hold > now || len(s.survivors(l, now, true)) > 0
+	l.keep = v.entry.ReplicaLagUntil > now || len(s.survivors(l, now, true)) > 0
 	return claimScript.On(v.Key, v.text[:min(len(v.text), entry.RevisionSize)], header, s.leaseMS, l.keep)
 }
 
@@ -204,11 +189,11 @@ func settleOp(l *Lease, now int64, records []entry.Record) link.Op {
 	switch {
 	case l.failed:
 		h.Failures = max(h.Failures, h.Failures+1) // it saturates
-		h.Until = now + Rest(h.Failures).Milliseconds()
+		h.Until = now + Backoff(h.Failures).Milliseconds()
 	case l.record != nil || l.discard:
 		h.Failures = 0
 	}
-	ends := h.Hold
+	ends := h.ReplicaLagUntil
 	if h.Failures > 0 {
 		ends = max(ends, now+FailureMemory.Milliseconds())
 	}

@@ -16,16 +16,16 @@ import (
 // holder's clock, counts only once no skew could explain it.
 const skewAllowance = 60_000
 
-// ErrBarred is the error of a view whose key was not read, because of View.Barred.
-var ErrBarred = errors.New("an invalidation of the key is pending")
+// ErrPendingInvalidation is the error of a view whose key was not read, because of View.PendingInvalidation.
+var ErrPendingInvalidation = errors.New("an invalidation of the key is pending")
 
 // View is what Redis held for a key at one moment. The caller sets the fields above Err.
 type View struct {
 	Key  string
 	Tags []string
-	// Barred holds the copies of the generations that must not be believed, because an invalidation
+	// PendingInvalidation holds the copies of the generations that must not be believed, because an invalidation
 	// of this key has yet to reach their node.
-	Barred CopySet
+	PendingInvalidation CopySet
 	// Contested says that a claim on the absent key has failed, so it may hold something that a
 	// read does not show: an empty string, or another Redis type.
 	Contested bool
@@ -65,7 +65,7 @@ func (v *View) Holder() uint64 {
 		return 0
 	}
 	ends := h.Until
-	if len(v.text) == entry.HeaderSize && h.Failures == 0 && h.Hold == 0 {
+	if len(v.text) == entry.HeaderSize && h.Failures == 0 && h.ReplicaLagUntil == 0 {
 		ends += skewAllowance
 	}
 	if v.Now >= ends {
@@ -77,20 +77,6 @@ func (v *View) Holder() uint64 {
 // HolderStamp returns the generations under which that lease was taken.
 func (v *View) HolderStamp() uint64 { return v.entry.Stamp }
 
-// Failures returns how many loads of the key have failed in a row.
-func (v *View) Failures() uint8 {
-	if !v.headerCurrent {
-		return 0
-	}
-	return v.entry.Failures
-}
-
-// Resting reports that the key's loads keep failing and the next one is not due yet.
-func (v *View) Resting() bool {
-	return v.Failures() > 0 && !v.entry.Leased && v.Now < v.entry.Until &&
-		v.entry.Until-v.Now <= 2*maxRest.Milliseconds()
-}
-
 var opLists = sync.Pool{New: func() any { return new([]link.Op) }}
 
 // Lookup fills in views. It returns an error only if ctx ends.
@@ -98,13 +84,13 @@ func (s *Store) Lookup(ctx context.Context, views []*View) error {
 	list := opLists.Get().(*[]link.Op)
 	ops, previous := (*list)[:0], -1
 	for _, v := range views {
-		*v = View{Key: v.Key, Tags: v.Tags, Barred: v.Barred, Contested: v.Contested}
+		*v = View{Key: v.Key, Tags: v.Tags, PendingInvalidation: v.PendingInvalidation, Contested: v.Contested}
 		for _, tag := range v.Tags {
 			v.tagging = bits.RotateLeft64(v.tagging, 1) + keyspace.TagHash(tag)
 		}
 		v.generations.copy = s.copyFor(ctx, v.Key)
-		if v.Barred.Has(v.generations.copy) {
-			v.Err = ErrBarred
+		if v.PendingInvalidation.Has(v.generations.copy) {
+			v.Err = ErrPendingInvalidation
 			continue
 		}
 		ops = append(ops, link.Read(v.Key))
@@ -172,7 +158,7 @@ func sharableCopy(v *View) int {
 
 // judge accepts the parts of v's entry that were made under g.
 func (s *Store) judge(v *View, g *generations) {
-	if !g.complete || v.Barred.Has(g.copy) {
+	if !g.complete || v.PendingInvalidation.Has(g.copy) {
 		return
 	}
 	if v.entry.Generation == g.copy && v.entry.Stamp == g.stamp {

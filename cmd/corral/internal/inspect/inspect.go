@@ -173,7 +173,7 @@ func (r *reader) describe(ctx context.Context, key string) (*Report, error) {
 
 func (r *Report) decode(e *entry.Entry, now int64) {
 	r.Kind = Marker
-	r.Mutex = &Mutex{Held: e.Leased, Waiters: e.Waiters, Failures: int(e.Failures), ReplicaLagMS: max(0, e.Hold-now)}
+	r.Mutex = &Mutex{Held: e.Leased, Waiters: e.Waiters, Failures: int(e.Failures), ReplicaLagMS: max(0, e.ReplicaLagUntil-now)}
 	if e.Leased {
 		r.Kind, r.Mutex.Token, r.Mutex.LeaseEndsMS = Loading, fmt.Sprintf("%016x", e.Token), e.Until-now
 	} else {
