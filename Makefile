@@ -1,21 +1,26 @@
 GOLANGCI_VERSION := v2.15.0
 GOLANGCI := .tools/golangci-lint-$(GOLANGCI_VERSION)/golangci-lint
-NESTED := $(dir $(wildcard bench/go.mod examples/*/go.mod))
-MODULES := ./ $(NESTED)
+MODULES := ./ $(dir $(wildcard */go.mod))
 FUZZTIME ?= 5s
-COMPAT_PACKAGES ?= . ./examples/...
+COMPAT_PACKAGES ?= .
 
-.PHONY: test lint demo soak fuzz bench compat release-check
+.PHONY: test lint tidy demo soak fuzz bench compat release-check
 
 # Run every module's tests. Missing servers are fetched into .tools, or left out.
-# Nested modules go without the race detector, for which their dependencies would be compiled again.
+# The benchmark goes without the race detector, for which all that it compares would be compiled again.
 test:
-	@.ci/with-servers sh -c 'go test -race "$$@"; root=$$?; .ci/each-module "$(NESTED)" go test "$$@" && exit $$root' - $(ARGS) ./...
+	@.ci/with-servers sh -c '.ci/each-module "$(filter-out bench/,$(MODULES))" go test -race "$$@"; raced=$$?; \
+		.ci/each-module bench/ go test "$$@" && exit $$raced' - $(ARGS) ./...
 
 lint: $(GOLANGCI)
+	@.ci/each-module "$(MODULES)" go mod tidy -diff
 	@.ci/each-module "$(MODULES)" go build -o /dev/null ./...
 	@.ci/each-module "$(MODULES)" go vet ./...
 	@.ci/each-module "$(MODULES)" "$(CURDIR)/$(GOLANGCI)" run --allow-parallel-runners ./...
+
+# Run this after changing a go.mod: the other modules repeat the root's requirements.
+tidy:
+	@.ci/each-module "$(MODULES)" go mod tidy
 
 # Install the committed HEAD as a user would, and run the README's example on it.
 release-check:
@@ -23,11 +28,11 @@ release-check:
 
 # Replay the incident. `make demo ARGS=-h` lists the flags.
 demo:
-	@go run ./examples/incident $(ARGS)
+	@go run -C examples ./incident $(ARGS)
 
 # Check the promises across processes while Redis and the database fail.
 soak:
-	@CORRAL_SOAK=1 CORRAL_REQUIRE_SERVERS=1 .ci/with-servers go test -count=1 -timeout 60m -v ./internal/soak/... $(ARGS)
+	@CORRAL_SOAK=1 CORRAL_REQUIRE_SERVERS=1 .ci/with-servers go test -C soak -count=1 -timeout 60m -v ./... $(ARGS)
 
 # Run each fuzz target for FUZZTIME.
 fuzz:
@@ -49,6 +54,7 @@ compat: .tools/redis-server .tools/valkey-server .tools/mysql-server
 		export CORRAL_REDIS_SERVER="$(CURDIR)/.tools/$$server/bin/$$server"; \
 		"$$CORRAL_REDIS_SERVER" --version; "$$CORRAL_MYSQL_SERVER" --version; \
 		go test -count=1 $(ARGS) $(COMPAT_PACKAGES); \
+		go test -C examples -count=1 $(ARGS) ./...; \
 	done
 
 $(GOLANGCI):

@@ -12,7 +12,6 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
-	"google.golang.org/protobuf/proto"
 
 	"github.com/corral/corral"
 	"github.com/corral/corral/corraltest"
@@ -45,7 +44,6 @@ func TestNewNamesWhatIsWrong(t *testing.T) {
 		"WithGuard":           {corral.WithGuard(nil), corral.WithGuard(corral.NewLoadCap(0))},
 		"WithNotFound":        {corral.WithNotFound(nil)},
 		"WithLogger":          {corral.WithLogger(nil)},
-		"WithCodec":           {corral.WithCodec(proto.Marshal, proto.Unmarshal)},
 		"option is nil":       {nil, corral.Settings(nil)},
 		"this Loader needs":   {corral.Settings(corral.WithKeyCheck[row](func(string) bool { return true }))},
 	} {

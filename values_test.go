@@ -15,11 +15,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/google/uuid"
-	"github.com/shopspring/decimal"
-	"google.golang.org/protobuf/proto"
-	"google.golang.org/protobuf/types/known/wrapperspb"
-
 	"github.com/corral/corral"
 )
 
@@ -32,11 +27,7 @@ func survives[V any](w *world, value V, options ...corral.Option[int, V]) {
 	b := open(w.T, w.admin, name, load, append(options, corral.WithLocal(10))...)
 	check := func(l *corral.Loader[int, V]) corral.Source {
 		got, info, err := l.GetInfo(ctx, 1)
-		same := reflect.DeepEqual(got, value)
-		if message, ok := any(got).(proto.Message); ok {
-			same = proto.Equal(message, any(value).(proto.Message))
-		}
-		if err != nil || !same {
+		if err != nil || !reflect.DeepEqual(got, value) {
 			w.Fatalf("from %v: got %.200v, %v; want %.200v", info.Source, got, err, value)
 		}
 		return info.Source
@@ -57,23 +48,19 @@ func TestValuesComeBackWhole(t *testing.T) {
 	survives(w, []int{})
 	survives(w, map[string]int(nil))
 	type model struct {
-		ID      uuid.UUID
 		Secret  string `json:"-"`
 		At      time.Time
-		Price   decimal.Decimal
 		Big     *big.Int
 		Note    sql.NullString
 		Details map[string]any
 	}
 	survives(w, &model{
-		ID: uuid.New(), Secret: "\xff\x00", At: time.Date(2026, 3, 1, 8, 0, 0, 5, time.FixedZone("", 8*3600)),
-		Price: decimal.RequireFromString("19.90"), Big: new(big.Int).Lsh(big.NewInt(1), 100), Note: sql.NullString{Valid: true},
+		Secret: "\xff\x00", At: time.Date(2026, 3, 1, 8, 0, 0, 5, time.FixedZone("", 8*3600)),
+		Big: new(big.Int).Lsh(big.NewInt(1), 100), Note: sql.NullString{Valid: true},
 		Details: map[string]any{"n": int64(1) << 60, "list": []any{1.5, nil, "x"}},
 	})
 	survives(w, row{1, 2, []string{"json"}}, corral.WithCodec(json.Marshal, json.Unmarshal))
 	survives(w, &row{1, 2, nil}, corral.WithCodec(json.Marshal, json.Unmarshal))
-	survives(w, wrapperspb.String("protobuf"), corral.WithCodec(proto.Marshal, proto.Unmarshal))
-	survives(w, wrapperspb.String(""), corral.WithCodec(proto.Marshal, proto.Unmarshal))
 }
 
 func TestNotFound(t *testing.T) {

@@ -44,6 +44,8 @@ require (
 	github.com/prometheus/common v0.72.0 // indirect
 	github.com/prometheus/procfs v0.22.0 // indirect
 	github.com/puzpuzpuz/xsync/v4 v4.5.0 // indirect
+	github.com/corral/corral/corralotel v0.0.0
+	github.com/corral/corral/corralprom v0.0.0
 	github.com/sony/gobreaker/v2 v2.4.0 // indirect
 	github.com/spaolacci/murmur3 v1.1.0 // indirect
 	github.com/tinylib/msgp v1.6.5 // indirect
@@ -77,3 +79,7 @@ require (
 )
 
 replace github.com/corral/corral => ../
+
+replace github.com/corral/corral/corralprom => ../corralprom
+
+replace github.com/corral/corral/corralotel => ../corralotel

@@ -77,7 +77,6 @@ groups:
         annotations:
           summary: 'Loads of {{ $labels.loader }} keep being refused, and callers get ErrOverloaded.'
 
-      # These gauges are also 0 for a Loader without the feature: only one that has been 1 counts.
       - alert: CorralLocalTierBypassed
         expr: count by (job, loader) (corral_local_trusted == 0 and corral_local_configured == 1)
         for: 5m

@@ -17,6 +17,8 @@ jobs:
       CORRAL_REQUIRE_SERVERS: "1"
     steps:
       - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0 # the release check and the test of a rolling deploy build earlier commits
       # The checkout belongs to another user than the container's, and go build asks git about it.
       - run: git config --global --add safe.directory "$GITHUB_WORKSPACE"
       - run: .ci/install-servers

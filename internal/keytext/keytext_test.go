@@ -10,8 +10,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/google/uuid"
-
 	"github.com/corral/corral/internal/keytext"
 )
 
@@ -89,8 +87,7 @@ func TestSpelling(t *testing.T) {
 		"bool":             spelled(true, "true"),
 		"named integer":    spelled(userID(42), "42"),
 		"named string":     spelled(folded("AbC"), "AbC"),
-		"UUID":             spelled(uuid.MustParse(id), id),
-		"16 bytes":         spelled([16]byte(uuid.MustParse(id)), id),
+		"16 bytes":         spelled([16]byte{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15}, id),
 		"bytes":            spelled([3]byte{1, 2, 255}, "0102ff"),
 		"time":             spelled(instant, "2026-03-01T12:00:00.000000005Z"),
 		"named time":       spelled(day(instant.Local()), "2026-03-01T12:00:00.000000005Z"),
@@ -194,7 +191,7 @@ func allocations[K comparable](t *testing.T, key K) {
 func TestSpellingDoesNotAllocate(t *testing.T) {
 	allocations(t, userID(123456))
 	allocations(t, "key")
-	allocations(t, uuid.UUID{1})
+	allocations(t, [16]byte{1})
 	allocations(t, tenantKey{"a:b", 1})
 	allocations(t, stamped{time.Now(), "eu"})
 }
@@ -214,7 +211,7 @@ func benchmark[K comparable](key K) func(*testing.B) {
 func BenchmarkAppend(b *testing.B) {
 	b.Run("integer", benchmark(userID(123456)))
 	b.Run("string", benchmark("customer-1042"))
-	b.Run("UUID", benchmark(uuid.UUID{1}))
+	b.Run("UUID", benchmark([16]byte{1}))
 	b.Run("struct", benchmark(tenantKey{"acme", 123456}))
 	b.Run("marshaler", benchmark(netip.MustParseAddr("192.0.2.1")))
 }

@@ -8,8 +8,6 @@ import (
 	"strings"
 	"testing"
 	"time"
-
-	"github.com/google/uuid"
 )
 
 func signature[K comparable](t *testing.T, custom func(K) string) uint64 {
@@ -30,8 +28,7 @@ func TestSignatureFollowsSpelling(t *testing.T) {
 		{signature(t, strings.ToLower)},
 		{signature(t, strings.ToUpper)},
 		{signature(t, strings.TrimSpace)},
-		{signature[uuid.UUID](t, nil), signature[[16]byte](t, nil), signature(t, uuid.UUID.String)},
-		{signature(t, uuid.UUID.URN)},
+		{signature[[16]byte](t, nil)},
 		{
 			signature[tenantKey](t, nil), signature[struct{ tenantKey }](t, nil),
 			signature(t, func(k tenantKey) string { return fmt.Sprint(k.tenant, ":", k.ID) }),
@@ -64,7 +61,7 @@ func TestSignatureFollowsSpelling(t *testing.T) {
 // Processes of different builds compare these.
 func TestStoredSignatures(t *testing.T) {
 	got := []uint64{
-		signature[int64](t, nil), signature[string](t, nil), signature[uuid.UUID](t, nil), signature[tenantKey](t, nil),
+		signature[int64](t, nil), signature[string](t, nil), signature[[16]byte](t, nil), signature[tenantKey](t, nil),
 		signature[stamped](t, nil), signature[netip.Addr](t, nil),
 	}
 	want := []uint64{

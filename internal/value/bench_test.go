@@ -1,10 +1,9 @@
 package value_test
 
 import (
+	"math/big"
 	"strings"
 	"testing"
-
-	"github.com/shopspring/decimal"
 )
 
 type (
@@ -59,7 +58,7 @@ func BenchmarkPlan(b *testing.B) {
 	b.Run("row", benchmark(sampleRow(1042)))
 	b.Run("rowPointer", benchmark(new(sampleRow(1042))))
 	b.Run("nested", benchmark(sampleDocument()))
-	b.Run("decimal", benchmark(price{decimal.New(12345, -2), "EUR"}))
+	b.Run("marshaler", benchmark(big.NewInt(12345)))
 	b.Run("20KBRows", benchmark(rows(50)))
 	b.Run("1MBRows", benchmark(rows(2500)))
 	b.Run("1MBBytes", benchmark(make([]byte, 1<<20)))

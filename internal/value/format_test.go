@@ -10,10 +10,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/google/uuid"
-	"github.com/shopspring/decimal"
-	"google.golang.org/protobuf/types/known/structpb"
-
 	"github.com/corral/corral/internal/value"
 )
 
@@ -52,11 +48,11 @@ func TestStoredFormat(t *testing.T) {
 
 func TestStoredShapes(t *testing.T) {
 	got := []uint64{
-		value.Shape[string](), value.Shape[row](), value.Shape[tree](), value.Shape[invoice](), value.Shape[*big.Int](),
+		value.Shape[string](), value.Shape[row](), value.Shape[tree](), value.Shape[*big.Int](),
 		value.TagShape[model](),
 	}
 	want := []uint64{
-		0x23a99e495257a093, 0xbb3bd56c34404e3b, 0xfbe37c562079a28c, 0xe6798e0abc5768c2, 0x3b2ac56cdab4750a, 0x4350db156f48862c,
+		0x23a99e495257a093, 0xbb3bd56c34404e3b, 0xfbe37c562079a28c, 0x3b2ac56cdab4750a, 0x4350db156f48862c,
 	}
 	if !reflect.DeepEqual(got, want) {
 		t.Errorf("got %#v, want %#v", got, want)
@@ -93,8 +89,6 @@ func TestShapeNoticesChanges(t *testing.T) {
 		value.Shape[struct{ set map[string]bool }](),
 		value.Shape[cycle](),
 		value.Shape[list](),
-		value.Shape[*structpb.Struct](),
-		value.Shape[*structpb.ListValue](),
 	}
 	first := map[uint64]int{}
 	for i, shape := range shapes {
@@ -125,7 +119,7 @@ func TestShapeIgnoresOwnNameAndTags(t *testing.T) {
 
 func TestImmutable(t *testing.T) {
 	for i, immutable := range []bool{
-		value.Immutable[string](), value.Immutable[model](), value.Immutable[[2]date](), value.Immutable[uuid.UUID](),
+		value.Immutable[string](), value.Immutable[model](), value.Immutable[[2]date](), value.Immutable[[16]byte](),
 		value.Immutable[netip.Prefix](), value.Immutable[struct{ hidden int }](), value.Immutable[[0]*int](),
 	} {
 		if !immutable {
@@ -134,7 +128,7 @@ func TestImmutable(t *testing.T) {
 	}
 	for i, immutable := range []bool{
 		value.Immutable[row](), value.Immutable[*int](), value.Immutable[any](), value.Immutable[list](),
-		value.Immutable[func()](), value.Immutable[labels](), value.Immutable[[1]decimal.Decimal](),
+		value.Immutable[func()](), value.Immutable[labels](), value.Immutable[[1]big.Int](),
 	} {
 		if immutable {
 			t.Errorf("mutable type %d is reported immutable", i)

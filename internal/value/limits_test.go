@@ -43,10 +43,10 @@ func (wrapper) MarshalText() ([]byte, error) { return nil, nil }
 func (*wrapper) UnmarshalText([]byte) error  { return nil }
 
 func TestTypesThatCannotBeCarriedAreRefused(t *testing.T) {
-	type account struct{ Owners map[string][]*secretPrice }
+	type account struct{ Owners map[string][]*secretHost }
 	type count int
 	for name, test := range map[string]func(*testing.T){
-		"unexported":     refused[account]("account.Owners[][].currency is unexported", "export it"),
+		"unexported":     refused[account]("account.Owners[][].device is unexported", "export it"),
 		"func":           refused[struct{ Hook func() }]("value.Hook is a func"),
 		"channel":        refused[[]chan int]("value[] is a chan"),
 		"interface":      refused[struct{ Err error }]("value.Err is an interface"),

@@ -9,9 +9,6 @@ import (
 	"net/url"
 	"strings"
 	"time"
-
-	"github.com/google/uuid"
-	"github.com/shopspring/decimal"
 )
 
 // row is the reference row of about 400 bytes.
@@ -57,8 +54,7 @@ type (
 	}
 	order struct {
 		*model
-		Total    decimal.Decimal
-		Discount decimal.NullDecimal
+		Total    big.Rat
 		Customer *customer
 	}
 )
@@ -74,8 +70,7 @@ type (
 		Valid  bool
 	}
 	invoice struct {
-		ID      uuid.UUID
-		Parent  uuid.NullUUID
+		ID      [16]byte
 		Note    sql.NullString
 		Count   sql.NullInt32
 		Paid    sql.NullTime
@@ -136,27 +131,27 @@ type lossy struct{ Kept, Dropped int }
 func (lossy) MarshalBinary() ([]byte, error) { return nil, nil }
 func (*lossy) UnmarshalBinary([]byte) error  { return nil }
 
-// price inherits a marshaler that knows nothing of its currency.
-type price struct {
-	decimal.Decimal
-	Currency string
+// host inherits a marshaler that knows nothing of its device.
+type host struct {
+	netip.Addr
+	Device string
 }
 
-// secretPrice does too, and hides the currency.
-type secretPrice struct {
-	decimal.Decimal
-	currency string
+// secretHost does too, and hides the device.
+type secretHost struct {
+	netip.Addr
+	device string
 }
 
-// ownPrice overrides what it inherits.
-type ownPrice secretPrice
+// ownHost overrides what it inherits.
+type ownHost secretHost
 
-func (p ownPrice) MarshalText() ([]byte, error) { return []byte(p.String() + " " + p.currency), nil }
+func (h ownHost) MarshalText() ([]byte, error) { return []byte(h.String() + " " + h.device), nil }
 
-func (p *ownPrice) UnmarshalText(text []byte) (err error) {
-	var amount string
-	amount, p.currency, _ = strings.Cut(string(text), " ")
-	p.Decimal, err = decimal.NewFromString(amount)
+func (h *ownHost) UnmarshalText(text []byte) (err error) {
+	var addr string
+	addr, h.device, _ = strings.Cut(string(text), " ")
+	h.Addr, err = netip.ParseAddr(addr)
 	return err
 }
 

@@ -13,8 +13,6 @@ import (
 	"time"
 	_ "time/tzdata"
 
-	"github.com/google/uuid"
-	"github.com/shopspring/decimal"
 	"github.com/tinylib/msgp/msgp"
 
 	"github.com/corral/corral/internal/value"
@@ -105,10 +103,10 @@ func TestValuesStayIntact(t *testing.T) {
 			model: base, Name: "a", Password: "hash", Nickname: new(""), Birthday: date(now),
 			Settings: map[string]any{"theme": "dark", "limits": []any{1.5, nil, map[string]any{}}},
 			Manager:  &customer{Name: "b"},
-			Orders:   []order{{model: &base, Total: decimal.RequireFromString("12.500")}, {}},
+			Orders:   []order{{model: &base, Total: *big.NewRat(25, 2)}, {}},
 		}),
 		"sqlc": intact(invoice{
-			ID: uuid.UUID{1, 15: 2}, Parent: uuid.NullUUID{UUID: uuid.UUID{9}}, Note: sql.NullString{String: "invalid, but kept"},
+			ID: [16]byte{1, 15: 2}, Note: sql.NullString{String: "invalid, but kept"},
 			Count: sql.NullInt32{Valid: true}, Paid: sql.NullTime{Time: now, Valid: true}, Rate: sql.Null[float64]{V: 0.2, Valid: true},
 			Status: nullStatus{"open", true}, Payload: json.RawMessage(`{ "a":1 }`), Sum: []byte("12"),
 		}),
@@ -128,8 +126,8 @@ func TestValuesStayIntact(t *testing.T) {
 		"text marshaler":       intact([]labels{{}, {map[string]bool{}}, {map[string]bool{"a": true, "b": true}}}),
 		"gob marshaler":        intact(keeper{new([]byte("abc"))}),
 		"needless marshaler":   intact(lossy{1, 2}),
-		"inherited marshaler":  intact(price{decimal.New(5, -1), "EUR"}),
-		"overridden marshaler": intact(ownPrice{decimal.New(5, -1), "EUR"}),
+		"inherited marshaler":  intact(host{netip.MustParseAddr("192.0.2.1"), "eth0"}),
+		"overridden marshaler": intact(ownHost{netip.MustParseAddr("192.0.2.1"), "eth0"}),
 		"large":                intact(rows(300)),
 		"strings over a window": intact([]string{
 			"a", strings.Repeat("b", 4090), "across the edge", strings.Repeat("c", 5000), "", strings.Repeat("d", 5000), "e",

@@ -20,7 +20,7 @@ import (
 // grant runs the ACL commands that the docs give, and returns a check that the server has denied nothing.
 func grant(t *testing.T, server *testenv.RedisServer, cluster bool) (checkDenials func()) {
 	admin := server.Client(t)
-	lines := matches(t, `(?m)^(ACL SETUSER corral .*)$`, read(t, "../docs/operations.md"))
+	lines := matches(t, `(?m)^(ACL SETUSER corral .*)$`, read(t, "../../docs/operations.md"))
 	if !cluster {
 		lines = lines[:1]
 	}

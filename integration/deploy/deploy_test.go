@@ -52,23 +52,23 @@ func matches(t *testing.T, pattern, text string) (groups []string) {
 
 func TestAlertRules(t *testing.T) {
 	t.Parallel()
-	cases := read(t, "alerts_test.yml")
-	for _, alert := range matches(t, `alert: (\w+)`, read(t, "alerts.yml")) {
+	cases := read(t, "../../deploy/alerts_test.yml")
+	for _, alert := range matches(t, `alert: (\w+)`, read(t, "../../deploy/alerts.yml")) {
 		if !strings.Contains(cases, "alertname: "+alert+"\n") {
 			t.Errorf("no case makes %s fire", alert)
 		}
 	}
 	promtool := testenv.Promtool(t)
-	run(t, promtool, "check", "rules", "alerts.yml")
-	run(t, promtool, "test", "rules", "alerts_test.yml")
+	run(t, promtool, "check", "rules", "../../deploy/alerts.yml")
+	run(t, promtool, "test", "rules", "../../deploy/alerts_test.yml")
 }
 
 func TestAlertsAndMetricsAreDocumented(t *testing.T) {
-	names := matches(t, `alert: (\w+)`, read(t, "alerts.yml"))
+	names := matches(t, `alert: (\w+)`, read(t, "../../deploy/alerts.yml"))
 	for _, metric := range metrics.All {
 		names = append(names, "corral_"+metric.Name)
 	}
-	page := read(t, "../docs/operations.md")
+	page := read(t, "../../docs/operations.md")
 	for _, name := range names {
 		if !strings.Contains(page, "| `"+name) {
 			t.Errorf("docs/operations.md has no row for %s", name)
@@ -81,14 +81,14 @@ func TestEveryQueryReturnsData(t *testing.T) {
 	example := "127.0.0.1:" + testenv.FreePort(t)
 	prometheus := testenv.Prometheus(t, example)
 	binary := filepath.Join(t.TempDir(), "metrics")
-	run(t, "go", "build", "-o", binary, "../examples/metrics")
+	run(t, "go", "build", "-C", "../../examples", "-o", binary, "./metrics")
 	server := exec.CommandContext(t.Context(), binary, "-listen", example)
 	server.Stderr = t.Output()
 	must(t, server.Start())
 	t.Cleanup(func() { _ = server.Wait() }) // it is killed with the context
 
 	// The rules' own cases invent their series, so this is what ties them to the collector.
-	queries := matches(t, `[ (](corral_\w+(\{.*?\})?)`, read(t, "alerts.yml"))
+	queries := matches(t, `[ (](corral_\w+(\{.*?\})?)`, read(t, "../../deploy/alerts.yml"))
 	deadline := time.Now().Add(time.Minute)
 	for _, query := range append(dashboardQueries(t), queries...) {
 		for !returnsData(t, prometheus, query) {
@@ -111,7 +111,7 @@ func dashboardQueries(t *testing.T) (queries []string) {
 			Targets []struct{ Expr string }
 		}
 	}
-	text := strings.NewReplacer("$job", "test", "$loader", "(user|order)", "$__rate_interval", "1m").Replace(read(t, "dashboard.json"))
+	text := strings.NewReplacer("$job", "test", "$loader", "(user|order)", "$__rate_interval", "1m").Replace(read(t, "../../deploy/dashboard.json"))
 	must(t, json.Unmarshal([]byte(text), &dashboard))
 	for _, variable := range dashboard.Templating.List {
 		if variable.Type == "query" {
