@@ -4,7 +4,7 @@ MODULES := ./ $(dir $(wildcard */go.mod))
 FUZZTIME ?= 5s
 COMPAT_PACKAGES ?= .
 
-.PHONY: test lint tidy demo soak fuzz bench compat release-check
+.PHONY: test lint tidy demo soak fuzz bench size compat release-check
 
 # Run every module's tests. Missing servers are fetched into .tools, or left out.
 # The benchmark goes without the race detector, for which all that it compares would be compiled again.
@@ -46,6 +46,10 @@ fuzz:
 
 bench:
 	cd bench && go run . $(ARGS)
+
+# Measure what each further type of value adds to a program's binary.
+size:
+	@go test -C integration -run '^$$' -bench . -benchtime 1x ./size
 
 # Test on the newest Redis, Valkey and Oracle MySQL that conda-forge has. Needs micromamba.
 compat: .tools/redis-server .tools/valkey-server .tools/mysql-server
