@@ -19,6 +19,7 @@ var behaviours = map[string]func(*world){
 	"one load for the fleet":        oneLoadForTheFleet,
 	"old row is not written back":   oldRowIsNotWrittenBack,
 	"invalidation in mid-load":      invalidationInMidLoad,
+	"a later caller after a write":  laterCallerRejectsAnEarlierRead,
 	"other instances see the write": otherInstancesSeeTheWrite,
 	"null does not hide an insert":  nullDoesNotHideAnInsert,
 	"a cancelled caller is alone":   cancelledCallerFailsAlone,

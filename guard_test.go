@@ -4,8 +4,8 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/corral/corral"
@@ -49,28 +49,29 @@ func TestStalledDatabaseGivesRefusalsThatAreNotCached(t *testing.T) {
 }
 
 func TestLoadCapQueueIsBounded(t *testing.T) {
-	t.Parallel()
-	limit := corral.NewLoadCap(1)
-	done, err := limit.Admit(ctx, corral.LoadInfo{})
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer done(nil)
-	waiting, cancel := context.WithCancel(ctx)
-	refusals := make(chan error, 1025)
-	var callers sync.WaitGroup
-	for range cap(refusals) {
-		callers.Go(func() {
-			_, err := limit.Admit(waiting, corral.LoadInfo{})
-			refusals <- err
-		})
-	}
-	err = receive(t, refusals)
-	cancel()
-	callers.Wait()
-	if !errors.Is(err, corral.ErrOverloaded) {
-		t.Fatalf("got %v, want a refusal", err)
-	}
+	synctest.Test(t, func(t *testing.T) {
+		const places, callers = 1024, 1030
+		limit := corral.NewLoadCap(1)
+		done, err := limit.Admit(ctx, corral.LoadInfo{})
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer done(nil)
+		refusals := make(chan error, callers)
+		for range callers {
+			go func() {
+				_, err := limit.Admit(t.Context(), corral.LoadInfo{})
+				refusals <- err
+			}()
+		}
+		synctest.Wait() // no time has passed, so nothing has stalled
+		if len(refusals) != callers-places {
+			t.Fatalf("%d loads were refused at once, want %d", len(refusals), callers-places)
+		}
+		if err := <-refusals; !errors.Is(err, corral.ErrOverloaded) {
+			t.Fatalf("got %v, want a refusal", err)
+		}
+	})
 }
 
 func TestBreakerRestsAFailingDatabase(t *testing.T) {

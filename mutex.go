@@ -153,7 +153,7 @@ func (f *flight[K, V]) mayWait(maxWait time.Duration) bool {
 func (l *Loader[K, V]) persist(f *flight[K, V]) {
 	nudged := make(chan struct{}, 1)
 	l.flights.update(f, func() { f.nudged = nudged })
-	for poll, lostClaims := firstPoll, 0; ; poll = min(2*poll, lastPoll) {
+	for poll, lostClaims := l.firstPoll, 0; ; poll = max(poll, min(2*poll, lastPoll)) {
 		switch holder := f.view.Holder(); {
 		case f.lostClaims > lostClaims: // the key has just changed
 			lostClaims = f.lostClaims

@@ -121,6 +121,27 @@ func TestOnlyLeasesWithWaitersPublishTheirEnd(t *testing.T) {
 	}
 }
 
+func TestAMessageEndsAWait(t *testing.T) {
+	w := simpleWorld(t)
+	lasting := corral.Settings(corral.WithMutex(time.Hour), corral.WithMaxWait(time.Hour), corral.WithFirstPoll(time.Hour))
+	a, b := w.instance(lasting), w.instance(lasting)
+	for id, end := range map[int]func(*gate) error{
+		1: func(g *gate) error { g.open(); return nil },
+		2: func(*gate) error { return a.Invalidate(ctx, 2) },
+		3: func(*gate) error { return a.Clear(ctx) },
+	} {
+		g := w.db.hold(t, 1)
+		holder := start(ctx, a, id)
+		g.await(t)
+		waiter := start(ctx, b, id)
+		w.eventually("the waiter's mark", func() bool { return w.admin.GetRange(ctx, w.key(id), 18, 18).Val() == "W" })
+		w.ok(end(g))
+		w.gives(waiter, 1)
+		g.open()
+		w.gives(holder, 1)
+	}
+}
+
 func TestAKeyHasAtMostTwoLoadsUnderConstantWrites(t *testing.T) {
 	w := simpleWorld(t)
 	l, g := w.instance(), w.db.hold(t, 2)

@@ -38,6 +38,7 @@ type config struct {
 	staleOnError        time.Duration
 	patience            time.Duration
 	lease, maxWait      time.Duration
+	firstPoll           time.Duration
 	outageTTL           time.Duration
 	replicaLag          time.Duration
 	loadTimeout         time.Duration
@@ -66,7 +67,7 @@ const unset = time.Duration(math.MinInt64)
 func configure[K comparable, V any](options []Option[K, V]) (*config, error) {
 	c := &config{
 		ttl: 10 * time.Minute, nullTTL: unset, jitter: 0.1, earlyRefresh: 0.2,
-		lease: 3 * time.Second, maxWait: unset, outageTTL: time.Second,
+		lease: 3 * time.Second, maxWait: unset, firstPoll: firstPoll, outageTTL: time.Second,
 		maxLoads: 64, batchSize: 100, loadTimeout: 10 * time.Second, redisTimeout: 200 * time.Millisecond,
 		logger: slog.Default(),
 	}

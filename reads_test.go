@@ -3,6 +3,7 @@ package corral_test
 import (
 	"context"
 	"database/sql"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"runtime"
@@ -110,6 +111,37 @@ func invalidationInMidLoad(w *world) {
 	w.gives(joined, 1)
 	w.sees(a, 1, 2)
 	equal(w, "revoked fills", a.Stats().RevokedFills, 1)
+}
+
+// laterCallerRejectsAnEarlierRead joins a flight that has read the old row from Redis, and has yet to end.
+func laterCallerRejectsAnEarlierRead(w *world) {
+	var armed atomic.Bool
+	decoding, resume := make(chan struct{}), make(chan struct{})
+	a := w.instance(corral.WithCodec(json.Marshal, json.Unmarshal), corral.WithSharedValues())
+	b := w.instance(corral.WithCodec(json.Marshal, func(data []byte, into any) error {
+		if armed.Swap(false) {
+			close(decoding)
+			<-resume
+		}
+		return json.Unmarshal(data, into)
+	}))
+	g := w.db.hold(w.T, 1)
+	holder := start(ctx, a, 1)
+	g.await(w.T)
+	waiter := start(ctx, b, 1)
+	w.eventually("the wait", func() bool { return b.Stats().Waits == 1 })
+	armed.Store(true)
+	g.open()
+	w.gives(holder, 1)
+	receive(w.T, decoding)
+
+	w.db.write(1)
+	w.ok(a.Invalidate(ctx, 1))
+	later := start(ctx, b, 1)
+	w.eventually("the later caller joining", func() bool { return b.Stats().SharedLoads == 1 })
+	close(resume)
+	w.gives(waiter, 1)
+	w.gives(later, 2)
 }
 
 func otherInstancesSeeTheWrite(w *world) {

@@ -1,0 +1,6 @@
+package corral
+
+import "time"
+
+// WithFirstPoll delays a waiter's first look at Redis, so that a test can tell a message from a poll.
+func WithFirstPoll(d time.Duration) Setting { return func(c *config) { c.firstPoll = d } }
