@@ -13,13 +13,14 @@ type FaultProxy struct {
 	Addr string
 
 	tb      testing.TB
-	target  string
 	workers sync.WaitGroup
 
 	mu       sync.Mutex
 	changed  *sync.Cond   // signals new faults and closed links
 	listener net.Listener // nil while cut
+	target   string
 	links    map[*link]struct{}
+	accepted int
 	faults   faults
 	stopped  bool
 }
@@ -29,6 +30,7 @@ type faults struct {
 	cutSubscribers        bool
 	dropReplies           bool
 	delay                 time.Duration
+	requests, replies     wire
 }
 
 // Proxy starts a proxy to addr, with no faults.
@@ -78,6 +80,25 @@ func (p *FaultProxy) DropReplies() { p.change(func() { p.faults.dropReplies = tr
 // Delay adds d to the travel time in each direction, without limiting throughput.
 func (p *FaultProxy) Delay(d time.Duration) { p.change(func() { p.faults.delay = d }) }
 
+// Bandwidth limits each direction to bitsPerSecond, which the connections share in turns.
+func (p *FaultProxy) Bandwidth(bitsPerSecond int) {
+	p.change(func() {
+		p.faults.requests = wire{bitsPerSecond: bitsPerSecond}
+		p.faults.replies = wire{bitsPerSecond: bitsPerSecond}
+	})
+}
+
+// MoveTo sends new connections to addr and leaves the open ones where they are, as a change in DNS
+// or in a load balancer does. Restore does not undo it.
+func (p *FaultProxy) MoveTo(addr string) { p.change(func() { p.target = addr }) }
+
+// Accepted returns how many connections clients have made so far.
+func (p *FaultProxy) Accepted() int {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.accepted
+}
+
 // Restore ends every fault.
 func (p *FaultProxy) Restore() {
 	p.change(func() {
@@ -125,7 +146,11 @@ func (p *FaultProxy) accept(listener net.Listener) {
 }
 
 func (p *FaultProxy) serve(listener net.Listener, client net.Conn) {
-	server, err := net.DialTimeout("tcp", p.target, patience)
+	p.mu.Lock()
+	p.accepted++
+	target := p.target
+	p.mu.Unlock()
+	server, err := net.DialTimeout("tcp", target, patience)
 	if err != nil {
 		client.Close()
 		return

@@ -77,19 +77,51 @@ func (l *link) receive(src *net.TCPConn, transit chan<- chunk) {
 // deliver carries on after a failed write: requests in transit the other way must still arrive.
 func (l *link) deliver(dst *net.TCPConn, transit <-chan chunk) {
 	for c := range transit {
-		if wait := time.Until(c.due); wait > 0 {
-			select {
-			case <-time.After(wait):
-			case <-l.closed:
-			}
-		}
-		switch pass := l.admit(dst == l.client); {
+		reply := dst == l.client
+		l.sleepUntil(c.due)
+		l.sleepUntil(l.reserve(reply, len(c.data)))
+		switch pass := l.admit(reply); {
 		case len(c.data) == 0:
 			_ = dst.CloseWrite()
 		case pass:
 			_, _ = dst.Write(c.data)
 		}
 	}
+}
+
+func (l *link) sleepUntil(due time.Time) {
+	if wait := time.Until(due); wait > 0 {
+		select {
+		case <-time.After(wait):
+		case <-l.closed:
+		}
+	}
+}
+
+// wire is one direction of a network of limited bandwidth.
+type wire struct {
+	bitsPerSecond int // zero for no limit
+	busyUntil     time.Time
+}
+
+// reserve books the wire for size bytes, and returns when they will have crossed it.
+func (l *link) reserve(reply bool, size int) time.Time {
+	// Sleeps overshoot. Without making up for that, a fast wire would be far slower than was asked.
+	const catchUp = 5 * time.Millisecond
+	l.proxy.mu.Lock()
+	defer l.proxy.mu.Unlock()
+	w := &l.proxy.faults.requests
+	if reply {
+		w = &l.proxy.faults.replies
+	}
+	if w.bitsPerSecond == 0 || !l.open() {
+		return time.Time{}
+	}
+	if earliest := time.Now().Add(-catchUp); w.busyUntil.Before(earliest) {
+		w.busyUntil = earliest
+	}
+	w.busyUntil = w.busyUntil.Add(time.Duration(8*size) * time.Second / time.Duration(w.bitsPerSecond))
+	return w.busyUntil
 }
 
 // admit waits while the link is held, then reports whether the next chunk gets through.

@@ -133,6 +133,33 @@ func TestProxy(t *testing.T) {
 		}
 	})
 
+	t.Run("Bandwidth", func(t *testing.T) {
+		proxy, conn := start(t)
+		proxy.Bandwidth(8_000_000)
+		sent, text := time.Now(), strings.Repeat("x", 50_000)
+		conn.send("ECHO", text)
+		conn.want(text)
+		if took := time.Since(sent); took < 80*time.Millisecond {
+			t.Errorf("50 KB went there and back in %v, at 1 MB a second", took)
+		}
+	})
+
+	t.Run("MoveTo", func(t *testing.T) {
+		proxy, before := start(t)
+		other := Redis(t)
+		proxy.MoveTo(other.Addr)
+		after := dial(t, proxy.Addr)
+		for conn, value := range map[*rawConn]string{before: "before", after: "after"} {
+			conn.send("SET", "moved", value)
+			conn.want("+OK")
+		}
+		wantValue(t, server.Client(t), "moved", "before")
+		wantValue(t, other.Client(t), "moved", "after")
+		if got := proxy.Accepted(); got != 2 {
+			t.Errorf("accepted %d connections, want 2", got)
+		}
+	})
+
 	t.Run("subscribers", func(t *testing.T) {
 		proxy, conn := start(t)
 		subscriber := dial(t, proxy.Addr)
