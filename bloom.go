@@ -3,12 +3,13 @@ package corral
 import (
 	"context"
 	"errors"
-	"log/slog"
 	"time"
 
 	"github.com/corral/corral/internal/filter"
+	"github.com/corral/corral/internal/flight"
+	"github.com/corral/corral/internal/instance"
+	"github.com/corral/corral/internal/meter"
 	"github.com/corral/corral/internal/mono"
-	"github.com/corral/corral/internal/tasks"
 )
 
 // WithKeyCheck rejects keys that cannot exist, such as negative ids. They are not found, at no cost
@@ -69,77 +70,68 @@ func BloomProbeEvery(d time.Duration) BloomOption {
 	return BloomOption{func(c *config) { c.bloom.ProbeEvery = c.duration("BloomProbeEvery", d, orZero) }}
 }
 
-func (l *Loader[K, V]) startFilter() {
-	if l.scan == nil {
-		return
+// bloomFor returns the configuration of the Loader's filter, or nil if it has none.
+func bloomFor[K comparable](c *config, keys *keyEncoder[K]) *filter.Config {
+	list := typed[Keys[K]](c, c.bloom.keys)
+	if list == nil {
+		return nil
 	}
-	config := l.bloom.Config
-	config.Own, config.Scan = l.profile(), l.scanKeys
-	config.Built = func(keys uint64, took time.Duration) {
-		l.emit(Event{Kind: EventBloomBuild, Count: 1, Duration: took})
-		l.log(slog.LevelInfo, "built the Bloom filter", "keys", keys, "took", took)
+	config := c.bloom.Config
+	config.Scan = func(ctx context.Context, add func(hash uint64)) error {
+		var buf []byte
+		for key, listErr := range list(ctx) {
+			if err := errors.Join(listErr, ctx.Err()); err != nil {
+				return err
+			}
+			encoded, hash, err := keys.encode(buf, key)
+			if err == nil { // Get refuses the others too
+				add(hash)
+			}
+			buf = encoded
+		}
+		return nil
 	}
-	config.Opened = func(cause error) {
-		l.log(slog.LevelInfo, "the Bloom filter is open until it is rebuilt", "cause", cause)
-	}
-	config.Trouble = func(what string, cause error) { l.log(slog.LevelWarn, what, "cause", cause) }
-	l.filter = filter.New(l.ctx, config, l.store, l.fleet, &l.userCode)
+	return &config
 }
 
-func (l *Loader[K, V]) scanKeys(ctx context.Context, add func(hash uint64)) error {
-	var buf []byte
-	for key, err := range l.scan(ctx) {
-		if err = errors.Join(err, ctx.Err()); err != nil {
-			return err
-		}
-		var hash uint64
-		if buf, hash, err = l.spell(buf[:0], key); err == nil { // Get refuses the others too
-			add(hash)
-		}
-	}
-	return nil
-}
-
-// rejectKey answers for a key that fails the key check.
-func (l *Loader[K, V]) rejectKey(key K, a *answer[V]) bool {
-	var valid bool
-	if err := tasks.Protect(func() error { valid = l.check(key); return nil }); err != nil {
-		a.err = l.wrap("WithKeyCheck", err)
-	} else if !valid {
-		l.count(EventKeyRejection, 1)
-		a.info.Source, a.err = FromFilter, l.nulls.err
+// answerFromKeyCheck answers for a key that fails the key check.
+func (l *Loader[K, V]) answerFromKeyCheck(key K, a *answer[V]) bool {
+	valid, err := l.keys.passesCheck(key)
+	switch {
+	case err != nil:
+		a.err = err
+	case !valid:
+		a.info.Source, a.err = FromFilter, l.source.notFound
 	}
 	return !valid
 }
 
-// rejectByFilter answers for a key that the Bloom filter does not have.
-func (l *Loader[K, V]) rejectByFilter(r *read[K, V]) bool {
-	now := mono.Now()
-	// A pending key may be missing from a filter built since. This is asked first, because a key
-	// stops being pending only after the filter has heard of it.
-	if l.purger.Pending() > 0 {
-		if _, pending := l.purger.PendingInvalidation(string(r.spelled), r.view.Tags); pending {
-			return false
-		}
+// answerFromFilter answers for a key that cannot be encoded, or that the Bloom filter does not have.
+// For any other it readies r for Lookup.
+func (l *Loader[K, V]) answerFromFilter(key K, r *pooledRead, a *answer[V]) bool {
+	a.err = l.keys.describe(key, r)
+	if a.err != nil {
+		return true
 	}
-	if !l.filter.Rejects(r.hash, hashTags(r.view.Tags), now) {
+	in := l.instance
+	if in.Filter == nil || !in.FilterRejects(r.redisKey, r.read.Hash, r.read.View.Tags, mono.Now()) {
+		r.read.View.Key = string(r.redisKey)
 		return false
 	}
-	if key := r.key; l.filter.TakeProbe(now) {
-		l.tasks.Go(func() { l.probe(key) })
+	if myTurn := in.Filter.TakeProbe(mono.Now()); myTurn {
+		probe(in, l.misses, l.keys.backgroundRead(key, r))
 	}
-	l.count(EventBloomRejection, 1)
-	r.info.Source, r.err = FromFilter, l.nulls.err
+	l.meter.Count(meter.BloomRejection, 1)
+	a.info.Source, a.err = FromFilter, l.source.notFound
 	return true
 }
 
 // probe looks for a rejected key's row, in the background: its caller must not depend on the database.
-func (l *Loader[K, V]) probe(key K) {
-	var w window[K, V]
-	w.add(l, key, wantWarm)
-	_ = w.resolve(context.Background(), l, wantWarm, func(r *read[K, V]) { // it fails only after Close
-		if r.err == nil {
-			l.filter.Exists(r.hash)
+func probe(in *instance.Instance, misses *flight.Engine, r *flight.Read) {
+	in.Tasks.Go(func() {
+		err := misses.Ensure(context.Background(), r.Alone(), flight.Warm)
+		if err == nil && r.Result.Value != nil {
+			in.Filter.Exists(r.Hash)
 		}
 	})
 }

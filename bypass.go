@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 
+	"github.com/corral/corral/internal/flight"
 	"github.com/corral/corral/internal/tasks"
 )
 
@@ -18,52 +19,51 @@ func Bypass(ctx context.Context) context.Context { return context.WithValue(ctx,
 func bypassed(ctx context.Context) bool { return ctx.Value(bypassKey{}) != nil }
 
 func (l *Loader[K, V]) loadDirectly(ctx context.Context, key K, a *answer[V]) {
-	if l.check != nil && l.rejectKey(key, a) {
+	if l.answerFromKeyCheck(key, a) {
 		return
 	}
-	var h held[V]
-	err := tasks.Protect(func() error { return l.askOne(ctx, key, &h) })
-	l.answerDirectly(&h, err, a)
+	row := flight.Row{Key: key}
+	err := tasks.Protect(func() error { return l.source.Load(ctx, &row) })
+	l.answerDirectly(&row, err, a)
 }
 
-func (l *Loader[K, V]) answerDirectly(h *held[V], err error, a *answer[V]) {
+func (l *Loader[K, V]) answerDirectly(row *flight.Row, err error, a *answer[V]) {
 	if err != nil {
-		a.err = l.wrap("load", err)
+		a.err = l.meter.Wrap("load", err)
 		return
 	}
-	if a.value, a.info.Source = h.value, FromLoad; h.null {
-		a.err = l.nulls.err
-	}
+	found, _ := row.Value.(*sharedValue[V])
+	a.info.Source = FromLoad
+	l.source.give(found, false, a)
 }
 
 // loadManyDirectly makes one query at a time, as a transaction requires.
-func (l *Loader[K, V]) loadManyDirectly(ctx context.Context, keys []K, out *gathered[K, V]) {
-	var batched []K
+func (l *Loader[K, V]) loadManyDirectly(ctx context.Context, keys []K, out *collector[K, V]) {
+	var rows []flight.Row
 	seen := make(map[K]bool, len(keys))
 	for _, key := range keys {
 		var a answer[V]
 		switch {
 		case seen[key]:
-			continue
-		case l.batch == nil:
+		case l.source.batch == nil:
 			l.loadDirectly(ctx, key, &a)
 			out.add(key, &a)
-		case l.check != nil && l.rejectKey(key, &a):
+		case l.answerFromKeyCheck(key, &a):
 			out.add(key, &a)
 		default:
-			batched = append(batched, key)
+			rows = append(rows, flight.Row{Key: key})
 		}
 		seen[key] = true
 	}
-	for chunk := range slices.Chunk(batched, l.batchSize) {
-		outcomes := make([]outcome[V], len(chunk))
-		err := tasks.Protect(func() error { return l.askBatch(ctx, chunk, outcomes) })
-		for i, key := range chunk {
+	for chunk := range slices.Chunk(rows, l.source.batchSize) {
+		err := tasks.Protect(func() error { return l.source.LoadBatch(ctx, chunk) })
+		for i := range chunk {
 			var a answer[V]
-			if outcomes[i].unsure {
+			key := chunk[i].Key.(K)
+			if chunk[i].Unsure {
 				l.loadDirectly(ctx, key, &a)
 			} else {
-				l.answerDirectly(&outcomes[i].held, err, &a)
+				l.answerDirectly(&chunk[i], err, &a)
 			}
 			out.add(key, &a)
 		}

@@ -16,40 +16,27 @@ package corral
 import (
 	"context"
 	"errors"
-	"fmt"
-	"sync"
-	"sync/atomic"
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/corral/corral/internal/fence"
+	"github.com/corral/corral/internal/admit"
+	"github.com/corral/corral/internal/flight"
+	"github.com/corral/corral/internal/instance"
+	"github.com/corral/corral/internal/meter"
 	"github.com/corral/corral/internal/mono"
 	"github.com/corral/corral/internal/store"
 )
 
 // Loader is a cache in front of one load function. It is safe for concurrent use.
 type Loader[K comparable, V any] struct {
-	*instance
-	keyer[K]
-	load       func(context.Context, K) (V, error)
-	batch      func(context.Context, []K) (map[K]V, error)
-	lifetimeOf func(K, V) Lifetime
-	codec      *codec[V]
-
-	local     *localTier[K, V]
-	flights   flights[K, V]
-	merger    merger[K, V]
-	refresher refresher[K, V]
-	guards    guards
-	nulls     nullPolicy
-	jitter    jitter
-	failing   failingKeys
-	reads     sync.Pool
-	windows   sync.Pool
-
-	// ticks orders reads and loads in this process: a load is new enough for a read if it drew a
-	// tick after the read began.
-	ticks atomic.Uint64
+	writer   *Invalidator[K]
+	instance *instance.Instance
+	meter    *meter.Meter
+	keys     *keyEncoder[K]
+	source   *source[K, V]
+	local    *localTier[K] // nil without WithLocal
+	guards   *admit.Chain
+	misses   *flight.Engine
 }
 
 // New returns a Loader that caches what load returns, under a name that all its instances share.
@@ -61,94 +48,41 @@ type Loader[K comparable, V any] struct {
 func New[K comparable, V any](
 	rdb redis.UniversalClient, name string, load func(context.Context, K) (V, error), options ...Option[K, V],
 ) (*Loader[K, V], error) {
-	l := &Loader[K, V]{load: load}
-	if err := l.build(rdb, name, options); err != nil {
-		return nil, fmt.Errorf("corral: New %q: %w", name, err)
+	l, err := newLoader(rdb, name, load, options)
+	if err != nil {
+		return nil, meter.Wrap(name, "New", err)
 	}
-	l.startFilter()
-	l.start()
-	l.tasks.Go(l.renewLeases)
-	l.tasks.Go(l.runRefreshes)
-	l.attachObservers(l.Stats)
+	l.writer.start(l.misses.Wake, l.Stats)
 	return l, nil
 }
 
-func (l *Loader[K, V]) build(rdb redis.UniversalClient, name string, options []Option[K, V]) error {
-	if l.load == nil {
-		return errors.New("the load function is nil")
-	}
-	c, err := configure(options)
+func newLoader[K comparable, V any](
+	rdb redis.UniversalClient, name string, load func(context.Context, K) (V, error), options []Option[K, V],
+) (*Loader[K, V], error) {
+	c, err := configure(name, options)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	l.batch = typed[func(context.Context, []K) (map[K]V, error)](c, c.batch)
-	l.lifetimeOf = typed[func(K, V) Lifetime](c, c.lifetime)
-	keyErr := l.initKeys(c)
-	l.codec, err = newCodec[V](c)
-	if err = errors.Join(keyErr, err, errors.Join(c.problems...)); err != nil {
-		return err
+	keys, keysErr := newKeyEncoder[K](c)
+	source, sourceErr := newSource(c, load)
+	joining := c.instanceConfig()
+	joining.Reader, joining.LocalEntries, joining.Bloom = true, c.local.entries, bloomFor(c, keys)
+	if err := errors.Join(keysErr, sourceErr, errors.Join(c.problems...)); err != nil {
+		return nil, err
 	}
-	if l.local, err = newLocalTier[K, V](c); err != nil {
-		return err
-	}
-	l.instance, err = newInstance(rdb, name, c, role{
-		spelling: l.encoder.Signature(), shape: l.codec.shape, reads: true, wake: l.flights.wake,
-	})
+	joining.Shape = source.codec.shape
+	writer, err := newInvalidator(rdb, c, keys, joining)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	l.prefix = l.store.Space.Entries
-	l.guards.init(l.instance)
-	l.nulls.init(l.instance)
-	l.jitter.init(c.jitter)
-	l.refresher.init()
-	l.reads.New = func() any { return new(read[K, V]) }
-	l.windows.New = func() any { return new(window[K, V]) }
-	return nil
+	in := writer.instance
+	source.local = newLocalTier[K](c, in.Fence)
+	guards := newGuards(c, in)
+	return &Loader[K, V]{
+		writer: writer, instance: in, meter: in.Meter, keys: keys, source: source, local: source.local, guards: guards,
+		misses: flight.New(c.flightConfig(), source, in, guards),
+	}, nil
 }
-
-// answer is what a read comes to.
-type answer[V any] struct {
-	value V
-	info  Info
-	err   error
-}
-
-// read is one caller's read of one key, once it has got past this process's memory.
-type read[K comparable, V any] struct {
-	answer[V]
-	key     K
-	hash    uint64
-	spelled []byte
-	began   uint64          // the tick
-	cause   context.Context // the read behind a refresh
-
-	view   store.View
-	mark   fence.Mark
-	flight *flight[K, V]
-	// wantsOwn asks for a load that is not shared, because its value cannot be copied.
-	wantsOwn bool
-	// known holds the tokens in Redis when a Refresh began: loads too early to count as its own.
-	known [2]uint64
-
-	alone [1]*read[K, V] // so that a single read is a batch of one without an allocation
-	views [1]*store.View
-}
-
-func (r *read[K, V]) reset() { *r = read[K, V]{spelled: r.spelled} }
-
-// goal is what a caller wants of a key.
-type goal uint8
-
-const (
-	wantOne    goal = iota // Get
-	wantMany               // GetMany
-	wantRenew              // a background refresh: reload if due, unless somebody is at it
-	wantWarm               // Warm: load if absent or due
-	wantReload             // Refresh: load
-)
-
-func (g goal) background() bool { return g >= wantRenew }
 
 // Get returns the value for key, from the cache or else from the load function. The value is the
 // caller's own, unless the Loader has WithSharedValues.
@@ -168,8 +102,11 @@ func (l *Loader[K, V]) GetInfo(ctx context.Context, key K) (V, Info, error) {
 	return a.value, a.info, a.err
 }
 
+// get is the order of a read: memory, Redis, and then a flight, which takes the mutex or waits for
+// its holder, passes the guards, loads and fills. GetMany takes the same steps with many keys.
 func (l *Loader[K, V]) get(ctx context.Context, key K, a *answer[V]) {
-	if a.err = l.usable(ctx); a.err != nil {
+	a.err = l.instance.Usable(ctx)
+	if a.err != nil {
 		return
 	}
 	if bypassed(ctx) {
@@ -179,87 +116,97 @@ func (l *Loader[K, V]) get(ctx context.Context, key K, a *answer[V]) {
 	if l.answerFromMemory(ctx, key, a) {
 		return
 	}
-	r := l.reads.Get().(*read[K, V])
-	if l.prepare(r, key, wantOne) {
-		r.alone[0] = r
-		if a.err = l.resolve(ctx, r.alone[:], wantOne); a.err != nil {
+	r := newRead()
+	if l.answerFromFilter(key, r, a) {
+		r.release()
+		return
+	}
+	a.err = l.misses.Lookup(ctx, r.read.Alone())
+	if a.err != nil {
+		return
+	}
+	if !l.answerFromRedis(ctx, key, &r.read, a) {
+		a.err = l.misses.Fetch(ctx, r.read.Alone(), flight.Get)
+		if a.err != nil {
 			return
 		}
+		l.answerFromFlight(r.read.Result, a)
 	}
-	*a = r.answer
-	r.reset()
-	l.reads.Put(r)
+	r.release()
 }
 
-// answerFromMemory is the first stage of a read: the key check and the local tier.
+// answerFromMemory tries the key check and the local tier.
 func (l *Loader[K, V]) answerFromMemory(ctx context.Context, key K, a *answer[V]) bool {
-	if l.check != nil && l.rejectKey(key, a) {
+	if l.keys.check != nil && l.answerFromKeyCheck(key, a) {
 		return true
 	}
 	if l.local == nil {
 		return false
 	}
 	now := mono.Now()
-	return l.fleet.Trusted(now) && l.answerFromLocal(ctx, key, now, Forever, a)
+	if !l.instance.Fleet.Trusted(now) {
+		return false
+	}
+	e := l.local.get(key, now)
+	if e != nil {
+		l.answerFromLocal(ctx, key, e, now, a)
+	}
+	return e != nil
 }
 
-// prepare is the second stage: the key's text and the Bloom filter. It reports whether the read goes on.
-func (l *Loader[K, V]) prepare(r *read[K, V], key K, want goal) bool {
-	r.key = key
-	if r.spelled, r.hash, r.err = l.spell(r.spelled[:0], key); r.err != nil {
+// answerFromRedis tries what Lookup found. If that is not enough, it readies r for Fetch.
+func (l *Loader[K, V]) answerFromRedis(ctx context.Context, key K, r *flight.Read, a *answer[V]) bool {
+	v := &r.View
+	if v.Err != nil && l.answerInOutage(ctx, key, v, a) {
+		return true
+	}
+	record := v.Record()
+	var value sharedValue[V]
+	deadlines, ok := l.source.decode(key, record, &value)
+	if !ok || v.Now >= deadlines.Ends {
+		r.Key, r.Fallback = key, deadlines.Fallback
 		return false
 	}
-	if r.view.Tags, r.err = l.tagsOf(key); r.err != nil {
-		return false
+	found := &value
+	if record.Null {
+		found = nil
 	}
-	if l.filter != nil && !want.background() && l.rejectByFilter(r) {
-		return false
+	kept := l.source.keep(key, found, r.Mark, deadlines, v.Left)
+	a.info = Info{Source: FromRedis, Age: ageAt(v.Now, record.LoadedAt), Stale: v.Now >= deadlines.Expires}
+	l.source.give(found, kept, a)
+	countHit(l.meter, meter.RedisHit, record.Null, a.info.Stale)
+	if v.Now >= deadlines.Refresh && !l.misses.Busy(r) {
+		refreshSoon(ctx, l.misses, l.keys, key, milliseconds(deadlines.Expires-v.Now))
 	}
-	r.view.Key, r.began = string(r.spelled), l.ticks.Load()
 	return true
 }
 
-// resolve is the rest of a read: Redis, and then a flight, which takes the mutex or waits for its
-// holder, passes the guards, loads and fills. It gives every read an answer, unless ctx ends: then it
-// returns ctx's error. It reorders reads.
-func (l *Loader[K, V]) resolve(ctx context.Context, reads []*read[K, V], want goal) error {
-	for first := true; len(reads) > 0; first = false {
-		if err := l.lookup(ctx, reads); err != nil {
-			return err
-		}
-		missed := reads[:0]
-		for _, r := range reads {
-			if !l.answerFromRedis(ctx, r, want, first) {
-				missed = append(missed, r)
-			}
-		}
-		if len(missed) == 0 {
-			break
-		}
-		if first && !want.background() {
-			l.count(EventMiss, len(missed))
-		}
-		var err error
-		if reads, err = l.fetch(ctx, missed, want); err != nil {
-			return err
-		}
+// answerInOutage tries the local tier for a read that Redis has failed; see WithOutageTTL.
+func (l *Loader[K, V]) answerInOutage(ctx context.Context, key K, v *store.View, a *answer[V]) bool {
+	reachable := errors.Is(v.Err, store.ErrPendingInvalidation) && l.instance.Store.Link.NodesDown() == 0
+	if l.local == nil || reachable {
+		return false
 	}
-	return nil
+	now := mono.Now()
+	e := l.local.get(key, now)
+	if e == nil || now-e.loaded >= l.local.outageTTL {
+		return false
+	}
+	l.answerFromLocal(ctx, key, e, now, a)
+	return true
 }
 
-func (l *Loader[K, V]) lookup(ctx context.Context, reads []*read[K, V]) error {
-	views := reads[0].views[:0]
-	if len(reads) > 1 {
-		views = make([]*store.View, 0, len(reads))
+func (l *Loader[K, V]) answerFromFlight(result *flight.Result, a *answer[V]) {
+	if result.Err != nil {
+		a.err = result.Err
+		return
 	}
-	for _, r := range reads {
-		r.mark = l.beforeLookup(r.hash, &r.view)
-		views = append(views, &r.view)
-	}
-	return l.store.Lookup(ctx, views)
+	a.info = infoOf(result)
+	found, _ := result.Value.(*sharedValue[V])
+	l.source.give(found, !result.Uncopyable, a)
 }
 
 // Close cancels the loads under way, tries to deliver pending invalidations, and leaves the fleet,
 // all within a few seconds. If some stay undelivered it names them in an error that matches
 // ErrPending. Later calls of the Loader's methods get ErrClosed; Close itself may be repeated.
-func (l *Loader[K, V]) Close() error { return l.close() }
+func (l *Loader[K, V]) Close() error { return l.writer.Close() }

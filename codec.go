@@ -46,12 +46,11 @@ type userCodec struct {
 	unmarshal func(data []byte, pointer any) error
 }
 
-// held is a value that several callers draw on.
-type held[V any] struct {
+// sharedValue is a value that several callers may draw on.
+type sharedValue[V any] struct {
 	value V
-	// payload is its encoding. A user's codec makes copies from it.
+	// payload is its encoding by a user's codec, which makes copies from that.
 	payload string
-	null    bool
 }
 
 // codec encodes, decodes and copies values, with either the default plan or the user's functions.
@@ -97,27 +96,55 @@ var scratch = sync.Pool{New: func() any { return new([]byte) }}
 // withScratch lends fn an empty buffer, and keeps the one it returns.
 func withScratch(fn func(buf []byte) []byte) {
 	buf := scratch.Get().(*[]byte)
-	if *buf = fn((*buf)[:0]); cap(*buf) <= 2*maxValueSize {
+	*buf = fn((*buf)[:0])
+	if cap(*buf) <= 2*maxValueSize {
 		scratch.Put(buf)
 	}
 }
 
-// encode sets h.payload.
-func (c *codec[V]) encode(h *held[V]) (err error) {
+// encode returns the payload of a value that was just loaded. forKeeping says that the value will be
+// kept, though the load function may go on using it.
+func (c *codec[V]) encode(v *sharedValue[V], forKeeping bool) (payload string, err error) {
+	payload, err = c.marshal(&v.value)
 	if c.user != nil {
-		var data []byte
-		if data, err = c.user.marshal(c.pointerTo(&h.value)); err != nil {
-			return fmt.Errorf("the codec's marshal function returned a %T", err) // its text may quote the value
+		v.payload = payload
+	}
+	// A user's codec must also show that it can make copies.
+	if err == nil && !c.shareable && (forKeeping || c.user != nil) {
+		var private V
+		err = c.copyOut(&private, v)
+		if err == nil {
+			v.value = private
 		}
-		h.payload = string(data)
-		return nil
+	}
+	return payload, err
+}
+
+func (c *codec[V]) marshal(v *V) (payload string, err error) {
+	if c.user != nil {
+		data, err := c.user.marshal(c.pointerTo(v))
+		if err != nil {
+			return "", fmt.Errorf("the codec's marshal function returned a %T", err) // its text may quote the value
+		}
+		return string(data), nil
 	}
 	withScratch(func(buf []byte) []byte {
-		buf, err = c.plan.Append(buf, &h.value)
-		h.payload = string(buf)
+		buf, err = c.plan.Append(buf, v)
+		payload = string(buf)
 		return buf
 	})
-	return err
+	return payload, err
+}
+
+func (c *codec[V]) decodeRecord(r *entry.Record, into *sharedValue[V]) error {
+	payload, err := unpack(r)
+	if err != nil {
+		return err
+	}
+	if c.user != nil {
+		into.payload = payload
+	}
+	return c.decode(&into.value, payload)
 }
 
 func (c *codec[V]) decode(into *V, payload string) error {
@@ -140,25 +167,26 @@ func (c *codec[V]) decode(into *V, payload string) error {
 	return err
 }
 
-// copyOut sets *into, which is zero, to a copy of h's value.
-func (c *codec[V]) copyOut(into *V, h *held[V]) error {
+// copyOut sets *into, which is zero, to a copy of v's value.
+func (c *codec[V]) copyOut(into *V, v *sharedValue[V]) error {
 	if c.user != nil {
-		return c.decode(into, h.payload)
+		return c.decode(into, v.payload)
 	}
-	return c.plan.Copy(into, &h.value)
+	return c.plan.Copy(into, &v.value)
 }
 
-// size estimates the heap that h holds.
-func (c *codec[V]) size(h *held[V]) int {
+// size estimates the heap that v holds.
+func (c *codec[V]) size(v *sharedValue[V]) int {
 	if c.user != nil {
-		return 3 * len(h.payload)
+		return 3 * len(v.payload)
 	}
-	return c.plan.Size(&h.value)
+	return c.plan.Size(&v.value)
 }
 
 // pack puts a payload in a record, compressed if that pays.
 func pack(r *entry.Record, payload string) {
-	if r.Payload = payload; len(payload) < compressFrom {
+	r.Payload = payload
+	if len(payload) < compressFrom {
 		return
 	}
 	withScratch(func(buf []byte) []byte {
@@ -184,23 +212,4 @@ func unpack(r *entry.Record) (payload string, err error) {
 		return buf
 	})
 	return payload, err
-}
-
-// decode reads a record into h, and reports whether it was sound.
-func (l *Loader[K, V]) decode(r *entry.Record, h *held[V]) bool {
-	if h.null = r.Null; h.null {
-		return true
-	}
-	payload, err := unpack(r)
-	if err == nil {
-		err = l.codec.decode(&h.value, payload)
-	}
-	if err != nil {
-		l.damaged(err)
-		return false
-	}
-	if l.codec.user != nil {
-		h.payload = payload
-	}
-	return true
 }

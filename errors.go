@@ -1,12 +1,15 @@
 package corral
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
 	"slices"
 	"strings"
 
+	"github.com/corral/corral/internal/admit"
+	"github.com/corral/corral/internal/instance"
 	"github.com/corral/corral/internal/purge"
 )
 
@@ -16,7 +19,7 @@ var (
 
 	// ErrOverloaded matches the error for a load that was not made, to spare the database: the load
 	// cap, the breaker or a Guard refused it, or its key keeps failing. It is never cached.
-	ErrOverloaded = errors.New("refused to spare the database")
+	ErrOverloaded = admit.ErrOverloaded
 
 	// ErrPending matches the error for an invalidation that Redis has not confirmed. It is queued in
 	// this process and replayed. Until then this instance does not read the key from Redis, but
@@ -24,7 +27,7 @@ var (
 	ErrPending = purge.ErrPending
 
 	// ErrClosed is the error for a call after Close.
-	ErrClosed = errors.New("corral: closed")
+	ErrClosed = instance.ErrClosed
 )
 
 // KeyErrors is the error of a call that failed for some of its keys. errors.Is looks into it.
@@ -35,7 +38,8 @@ func (e KeyErrors[K]) Error() string {
 	const shown = 3
 	var samples []string
 	for key, err := range e {
-		if samples = append(samples, fmt.Sprintf("key %.80q: %v", fmt.Sprint(key), err)); len(samples) == shown {
+		samples = append(samples, fmt.Sprintf("key %.80q: %v", fmt.Sprint(key), err))
+		if len(samples) == shown {
 			break
 		}
 	}
@@ -48,3 +52,11 @@ func (e KeyErrors[K]) Error() string {
 
 // Unwrap returns the keys' errors.
 func (e KeyErrors[K]) Unwrap() []error { return slices.Collect(maps.Values(e)) }
+
+// alongside is errors.Join, but leaves a lone error as it is.
+func alongside(err, other error) error {
+	if err == nil || other == nil {
+		return cmp.Or(err, other)
+	}
+	return errors.Join(err, other)
+}

@@ -2,13 +2,13 @@ package corral
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"slices"
-	"sync"
 
-	"github.com/corral/corral/internal/tasks"
+	"github.com/corral/corral/internal/admit"
+	"github.com/corral/corral/internal/instance"
 )
+
+const maxCap = 1 << 20
 
 // Guard stands before the database, and may delay or refuse each call of a load or batch function.
 // One Guard can serve several Loaders.
@@ -30,18 +30,14 @@ type LoadInfo struct {
 	Keys int
 	// Background is set for refreshes and warm-up, which no reader waits for.
 	Background bool
-
-	// origin is the same for the loads of one key, and for the parts of one batch.
-	origin uint64
 }
 
 // WithGuard adds a guard. A load passes the breaker, then these in the order given, then the load cap.
 func WithGuard(guard Guard) Setting {
 	return func(c *config) {
 		limit, isCap := guard.(*LoadCap)
-		if c.require(guard != nil && (!isCap || limit != nil), "WithGuard: the guard is nil") && isCap {
-			c.require(limit.slots != nil, "WithGuard: a LoadCap must come from NewLoadCap, with a positive size")
-		}
+		c.require(guard != nil, "WithGuard: the guard is nil")
+		c.require(!isCap || limit != nil && limit.limit != nil, "WithGuard: a LoadCap must come from NewLoadCap, with a positive size")
 		// A load that took two slots of one cap could wait for itself.
 		if !isCap || !slices.Contains(c.userGuards, guard) {
 			c.userGuards = append(c.userGuards, guard)
@@ -49,88 +45,60 @@ func WithGuard(guard Guard) Setting {
 	}
 }
 
-// guards is a Loader's guards in order. The first is the breaker.
-type guards struct {
-	all     []Guard
-	breaker *breaker
+// WithMaxLoads caps this Loader's loads in flight; see LoadCap. The default is 64.
+func WithMaxLoads(n int) Setting {
+	return func(c *config) {
+		c.require(n > 0 && n <= maxCap, "WithMaxLoads: %d is not from 1 to %d", n, maxCap)
+		c.maxLoads = n
+	}
 }
 
-func (g *guards) init(in *instance) {
-	g.breaker = newBreaker(in)
-	g.all = slices.Concat([]Guard{g.breaker}, in.userGuards, []Guard{NewLoadCap(in.maxLoads)})
+// LoadCap is a Guard that limits loads in flight. Each Loader has its own; give one to several with
+// WithGuard to cap them together, as when they use one connection pool.
+//
+// Loads over the cap wait in a bounded queue. They are refused when it is full, when the wait would
+// be over 3 s, or when no load has ended for a second. Background loads take at most half of the
+// slots, and a load started from within another uses that one's slot.
+type LoadCap struct{ limit *admit.Cap }
+
+// NewLoadCap returns a cap of n loads. New refuses one whose n is not positive.
+func NewLoadCap(n int) *LoadCap {
+	if n <= 0 {
+		return &LoadCap{}
+	}
+	return &LoadCap{admit.NewCap(n)}
 }
 
-// pass holds what the guards that admitted one load are owed.
-type pass struct {
-	mu    sync.Mutex
-	dones []func(error)
-	begun bool
-	room  [4]func(error)
+// Admit implements Guard.
+func (c *LoadCap) Admit(ctx context.Context, load LoadInfo) (func(error), error) {
+	return c.limit.Admit(ctx, admit.Load(load))
 }
 
-func (g *guards) admit(ctx context.Context, load LoadInfo, p *pass) (err error) {
-	tasks.Finally(func() error {
-		for _, guard := range g.all {
-			done, err := guard.Admit(ctx, load)
-			if err != nil {
-				return err
-			}
-			p.add(done)
+func newGuards(c *config, in *instance.Instance) *admit.Chain {
+	var guards []admit.Guard
+	for _, guard := range append(c.userGuards, NewLoadCap(c.maxLoads)) {
+		if loadCap, ok := guard.(*LoadCap); ok {
+			guards = append(guards, loadCap.limit.Admit)
+			continue
 		}
-		return ctx.Err()
-	}, func(refusal error) {
-		if err = refusal; err == nil {
-			return
-		}
-		if !errors.Is(err, ErrOverloaded) {
-			err = fmt.Errorf("%w: %w", ErrOverloaded, err)
-		}
-		p.end(err)
-	})
-	return err
+		guards = append(guards, admit.Contain(func(ctx context.Context, load admit.Load) (func(error), error) {
+			return guard.Admit(ctx, LoadInfo(load))
+		}, &in.UserCode))
+	}
+	return admit.NewChain(in.Meter, guards...)
 }
 
-func (p *pass) add(done func(error)) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if p.dones == nil {
-		p.dones = p.room[:0]
-	}
-	p.dones = append(p.dones, done)
-}
+// BreakerState is the state of the circuit breaker, which gives a failing database a rest.
+type BreakerState uint8
 
-func (p *pass) begin() {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.begun = true
-}
+// The states of the breaker.
+const (
+	// BreakerClosed lets loads through.
+	BreakerClosed BreakerState = iota
+	// BreakerHalfOpen lets one load through at a time, to see whether the database is back.
+	BreakerHalfOpen
+	// BreakerOpen refuses loads.
+	BreakerOpen
+)
 
-func (p *pass) end(err error) {
-	p.mu.Lock()
-	dones := p.dones
-	p.dones = nil
-	p.mu.Unlock()
-	for _, done := range dones {
-		if done != nil {
-			defer done(err) // in reverse order, and even if another panics
-		}
-	}
-}
-
-// abandon tells the breaker of a load that has timed out, and reports whether it had begun. The other
-// guards wait for its real end, since it is still at the database.
-func (p *pass) abandon(err error) (begun bool) {
-	var tellBreaker func(error)
-	p.mu.Lock()
-	if begun = p.begun; len(p.dones) > 0 {
-		tellBreaker, p.dones[0] = p.dones[0], nil
-	}
-	p.mu.Unlock()
-	if !begun {
-		err = ErrOverloaded
-	}
-	if tellBreaker != nil {
-		tellBreaker(err)
-	}
-	return begun
-}
+func (s BreakerState) String() string { return admit.State(s).String() }

@@ -3,8 +3,13 @@ package corral
 import (
 	"context"
 	"errors"
+	"sync"
+
+	"github.com/redis/go-redis/v9"
 
 	"github.com/corral/corral/internal/fleet"
+	"github.com/corral/corral/internal/instance"
+	"github.com/corral/corral/internal/meter"
 )
 
 // Invalidate makes the fleet forget these keys. Call it after the commit of an insert, an update or
@@ -13,74 +18,102 @@ import (
 // An error that matches ErrPending means that the invalidation is queued in this process, and will
 // be delivered when Redis answers. A ctx that was cancelled before the call does not stop it.
 func (l *Loader[K, V]) Invalidate(ctx context.Context, keys ...K) error {
-	return invalidateKeys(ctx, l.instance, &l.keyer, keys)
+	return l.writer.Invalidate(ctx, keys...)
 }
 
 // InvalidateTags is Invalidate for every key that has one of these tags; see WithTags. Its cost does
 // not depend on the number of keys.
 func (l *Loader[K, V]) InvalidateTags(ctx context.Context, tags ...string) error {
-	return l.invalidateTags(ctx, tags)
+	return l.writer.InvalidateTags(ctx, tags...)
 }
 
 // Clear is Invalidate for every key, in constant time. It also opens the Bloom filter until that is
 // rebuilt, so it is the call to make after a bulk import.
 func (l *Loader[K, V]) Clear(ctx context.Context) error {
-	return l.clear(ctx)
+	return l.writer.Clear(ctx)
 }
 
-// invalidateKeys delivers the keys that can be spelled even if others cannot.
-func invalidateKeys[K comparable](ctx context.Context, in *instance, k *keyer[K], keys []K) error {
+// Invalidator is for a process that writes rows and does not read them, such as an admin tool or a
+// change-data consumer. Its methods are those of a Loader with the same name.
+type Invalidator[K comparable] struct {
+	instance  *instance.Instance
+	keys      *keyEncoder[K]
+	observers []Observer
+	detach    func()
+}
+
+// NewInvalidator returns an Invalidator for the Loaders called name. Of the options it uses
+// WithKeyFunc (as WithKeyFunc[any]), WithRedisTimeout, WithReplicaLag, WithLogger and WithObserver.
+// If the Loaders spell their keys differently, its Invalidate says so in an error.
+func NewInvalidator[K comparable](rdb redis.UniversalClient, name string, options ...Option[K, any]) (*Invalidator[K], error) {
+	c, err := configure(name, options)
+	if err != nil {
+		return nil, meter.Wrap(name, "NewInvalidator", err)
+	}
+	keys, err := newKeyEncoder[K](c)
+	if err := errors.Join(err, errors.Join(c.problems...)); err != nil {
+		return nil, meter.Wrap(name, "NewInvalidator", err)
+	}
+	v, err := newInvalidator(rdb, c, keys, c.instanceConfig())
+	if err != nil {
+		return nil, meter.Wrap(name, "NewInvalidator", err)
+	}
+	v.start(func([]uint64) {}, v.Stats)
+	return v, nil
+}
+
+func newInvalidator[K comparable](rdb redis.UniversalClient, c *config, keys *keyEncoder[K], joining instance.Config) (*Invalidator[K], error) {
+	joining.KeyEncoding = keys.text.Signature()
+	in, err := instance.New(rdb, joining)
+	return &Invalidator[K]{instance: in, keys: keys, observers: c.observers}, err
+}
+
+func (v *Invalidator[K]) start(wake func(hashes []uint64), stats func() Stats) {
+	v.instance.Start(wake)
+	v.detach = sync.OnceFunc(attach(v.observers, v.instance.Meter, stats))
+}
+
+// Invalidate is [Loader.Invalidate].
+func (v *Invalidator[K]) Invalidate(ctx context.Context, keys ...K) error {
 	texts := make([]string, 0, len(keys))
 	var buf []byte
-	var bad error
+	var bad error // the other keys are delivered all the same
 	for _, key := range keys {
-		var err error
-		if buf, _, err = k.spell(buf[:0], key); err != nil {
+		encoded, _, err := v.keys.encode(buf, key)
+		if err != nil {
 			bad = err
 		} else {
-			texts = append(texts, string(buf))
+			texts = append(texts, string(encoded))
 		}
+		buf = encoded
 	}
-	return alongside(in.invalidate(ctx, fleet.Keys, texts), bad)
+	return alongside(v.instance.Invalidate(ctx, fleet.Keys, texts), bad)
 }
 
-func (in *instance) invalidateTags(ctx context.Context, tags []string) error {
+// InvalidateTags is [Loader.InvalidateTags].
+func (v *Invalidator[K]) InvalidateTags(ctx context.Context, tags ...string) error {
 	texts := make([]string, 0, len(tags))
 	var bad error
-	for i, tag := range tags {
-		if err := checkTags(tags[i : i+1]); err != nil {
-			bad = in.wrap("InvalidateTags", err)
+	for _, tag := range tags {
+		if err := checkTags(tag); err != nil {
+			bad = v.instance.Meter.Wrap("InvalidateTags", err)
 		} else {
 			texts = append(texts, tag)
 		}
 	}
-	return alongside(in.invalidate(ctx, fleet.Tags, texts), bad)
+	return alongside(v.instance.Invalidate(ctx, fleet.Tags, texts), bad)
 }
 
-func (in *instance) clear(ctx context.Context) error {
-	return in.invalidate(ctx, fleet.All, []string{""})
+// Clear is [Loader.Clear].
+func (v *Invalidator[K]) Clear(ctx context.Context) error {
+	return v.instance.Invalidate(ctx, fleet.All, []string{""})
 }
 
-func (in *instance) invalidate(ctx context.Context, kind fleet.Kind, texts []string) error {
-	in.tasks.Enter() // before the check, so that Close finds whatever this call leaves pending
-	defer in.tasks.Leave()
-	if in.closed.Load() {
-		return ErrClosed
-	}
-	in.count(EventInvalidation, len(texts))
-	err := in.purger.Invalidate(ctx, kind, texts)
-	if err == nil {
-		return nil
-	}
-	if errors.Is(err, ErrPending) {
-		in.emit(Event{Kind: EventPending, Count: 1, Err: err})
-	}
-	return in.wrap("invalidating", err)
-}
+// Stats is [Loader.Stats]. Only the figures about invalidations and Redis move.
+func (v *Invalidator[K]) Stats() Stats { return statsOf(v.instance) }
 
-func alongside(err, other error) error {
-	if other == nil {
-		return err
-	}
-	return errors.Join(err, other)
+// Close is [Loader.Close].
+func (v *Invalidator[K]) Close() error {
+	defer v.detach()
+	return v.instance.Close()
 }

@@ -19,9 +19,10 @@ type jitter struct {
 	phase    atomic.Uint64
 }
 
-func (j *jitter) init(fraction float64) {
-	j.fraction = fraction
+func newJitter(fraction float64) *jitter {
+	j := &jitter{fraction: fraction}
 	j.phase.Store(rand.Uint64())
+	return j
 }
 
 func (j *jitter) shorten(lifetime time.Duration) time.Duration {

@@ -3,9 +3,12 @@ package corral
 import (
 	"fmt"
 	"slices"
+	"sync"
 
+	"github.com/corral/corral/internal/flight"
 	"github.com/corral/corral/internal/keyspace"
 	"github.com/corral/corral/internal/keytext"
+	"github.com/corral/corral/internal/meter"
 	"github.com/corral/corral/internal/tasks"
 )
 
@@ -30,58 +33,99 @@ func WithTags[V any, K comparable](tags func(K) []string) Option[K, V] {
 	}
 }
 
-// keyer holds what is particular to a key type.
-type keyer[K comparable] struct {
-	prefix  string
-	encoder *keytext.Encoder[K]
-	check   func(K) bool
-	tagger  func(K) []string
-	scan    Keys[K]
+// keyEncoder holds what is particular to a key type.
+type keyEncoder[K comparable] struct {
+	prefix string
+	text   *keytext.Encoder[K]
+	check  func(K) bool
+	tagger func(K) []string
+	meter  *meter.Meter
 }
 
-func (k *keyer[K]) initKeys(c *config) (err error) {
-	k.check, k.tagger = typed[func(K) bool](c, c.keyCheck), typed[func(K) []string](c, c.tags)
-	k.scan = typed[Keys[K]](c, c.bloom.keys)
-	k.encoder, err = keytext.New(typed[func(K) string](c, c.keyFunc))
-	return err
+func newKeyEncoder[K comparable](c *config) (*keyEncoder[K], error) {
+	text, err := keytext.New(typed[func(K) string](c, c.keyFunc))
+	return &keyEncoder[K]{
+		prefix: c.space.Entries, text: text, meter: c.meter,
+		check: typed[func(K) bool](c, c.keyCheck), tagger: typed[func(K) []string](c, c.tags),
+	}, err
 }
 
-// spell appends key's Redis key to buf, which is empty, and returns its hash too.
-func (k *keyer[K]) spell(buf []byte, key K) ([]byte, uint64, error) {
-	buf, err := k.encoder.Append(append(buf, k.prefix...), key)
+// encode writes key's Redis key over buf, and returns its hash too.
+func (k *keyEncoder[K]) encode(buf []byte, key K) ([]byte, uint64, error) {
+	buf, err := k.text.Append(append(buf[:0], k.prefix...), key)
 	if err != nil {
-		return buf, 0, fmt.Errorf("corral: bad key: %w", err)
+		return buf, 0, k.meter.Wrap("bad key", err)
 	}
 	return buf, keyspace.KeyHash(buf), nil
 }
 
+// passesCheck runs the key check, if there is one.
+func (k *keyEncoder[K]) passesCheck(key K) (valid bool, err error) {
+	if k.check == nil {
+		return true, nil
+	}
+	if err := tasks.Protect(func() error { valid = k.check(key); return nil }); err != nil {
+		return false, k.meter.Wrap("WithKeyCheck", err)
+	}
+	if !valid {
+		k.meter.Count(meter.KeyRejection, 1)
+	}
+	return valid, nil
+}
+
+// pooledRead is a read with room for its Redis key, which becomes a string only if the read goes to Redis.
+type pooledRead struct {
+	read     flight.Read
+	redisKey []byte
+}
+
+var pooledReads = sync.Pool{New: func() any { return new(pooledRead) }}
+
+func newRead() *pooledRead { return pooledReads.Get().(*pooledRead) }
+
+func (r *pooledRead) release() {
+	r.read = flight.Read{}
+	pooledReads.Put(r)
+}
+
+// describe sets r's Redis key, hash and tags.
+func (k *keyEncoder[K]) describe(key K, r *pooledRead) (err error) {
+	r.redisKey, r.read.Hash, err = k.encode(r.redisKey, key)
+	if err != nil {
+		return err
+	}
+	r.read.View.Tags, err = k.tagsOf(key)
+	return err
+}
+
+// backgroundRead returns a read of the key that r describes, which may outlast r and its caller.
+func (k *keyEncoder[K]) backgroundRead(key K, r *pooledRead) *flight.Read {
+	read := &flight.Read{Key: key, Hash: r.read.Hash}
+	read.View.Key, read.View.Tags = string(r.redisKey), r.read.View.Tags
+	return read
+}
+
 // tagsOf returns key's tags in order, without repeats.
-func (k *keyer[K]) tagsOf(key K) (tags []string, err error) {
+func (k *keyEncoder[K]) tagsOf(key K) (tags []string, err error) {
 	if k.tagger == nil {
 		return nil, nil
 	}
 	err = tasks.Protect(func() error {
-		if tags = k.tagger(key); len(tags) > maxTags {
+		tags = k.tagger(key)
+		if len(tags) > maxTags {
 			return fmt.Errorf("a key has %d tags; the limit is %d", len(tags), maxTags)
 		}
-		return checkTags(tags)
+		return checkTags(tags...)
 	})
 	if err != nil {
-		return nil, fmt.Errorf("corral: WithTags: %w", err)
+		return nil, k.meter.Wrap("WithTags", err)
 	}
 	tags = slices.Clone(tags)
 	slices.Sort(tags)
 	return slices.Compact(tags), nil
 }
 
-func hashTags(tags []string) (hashes []uint64) {
-	for _, tag := range tags {
-		hashes = append(hashes, keyspace.TagHash(tag))
-	}
-	return hashes
-}
-
-func checkTags(tags []string) error {
+func checkTags(tags ...string) error {
 	for _, tag := range tags {
 		if len(tag) > keytext.MaxLen {
 			return fmt.Errorf("a tag has %d bytes; the limit is %d", len(tag), keytext.MaxLen)

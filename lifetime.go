@@ -1,10 +1,13 @@
 package corral
 
 import (
+	"cmp"
 	"errors"
 	"time"
 
 	"github.com/corral/corral/internal/entry"
+	"github.com/corral/corral/internal/flight"
+	"github.com/corral/corral/internal/meter"
 )
 
 // WithTTL sets how long a value is served, counted from the start of its load. The default is 10 minutes.
@@ -30,38 +33,62 @@ func WithLifetime[K comparable, V any](choose func(K, V) Lifetime) Option[K, V] 
 	}
 }
 
-// lifetimeFor returns the lifetime of a value, with the defaults filled in.
-func (l *Loader[K, V]) lifetimeFor(key K, value V) Lifetime {
-	var life Lifetime
-	if l.lifetimeOf != nil {
-		life = l.lifetimeOf(key, value)
-	}
-	if life.TTL == 0 {
-		life.TTL = l.ttl
-	}
-	if life.MaxStale == 0 {
-		life.MaxStale = l.maxStale
-	}
-	if life.NoCache = life.NoCache || life.TTL < 0; !life.NoCache {
-		if err := errors.Join(positive.check(life.TTL), staleBound.check(life.MaxStale)); err != nil {
-			l.uncached("a value is not cached: WithLifetime gave it a bad lifetime", err)
-			life.NoCache = true
-		}
-	}
-	return life
+// lifetimes gives records their lifetimes, and reads them back.
+type lifetimes struct {
+	config *config
+	jitter *jitter
 }
 
-// setLifetime gives a record whose LoadedAt is set its spans. It reports false if they are over.
-func (l *Loader[K, V]) setLifetime(r *entry.Record, life Lifetime, hold int64) bool {
-	r.TTL = l.jitter.shorten(life.TTL).Milliseconds()
-	if !r.Null {
-		r.Stale, r.Keep = millis(life.MaxStale), millis(max(life.MaxStale, l.staleOnError))
+func newLifetimes(c *config) *lifetimes { return &lifetimes{c, newJitter(c.jitter)} }
+
+// assign gives a loaded row its lifetime, in which zero stands for the Loader's own settings.
+func (t *lifetimes) assign(row *flight.Row, life Lifetime, replicaLagUntil int64) {
+	c := t.config
+	if life.NoCache || life.TTL < 0 {
+		return
 	}
-	if hold > r.LoadedAt {
+	ttl, maxStale := cmp.Or(life.TTL, c.ttl), cmp.Or(life.MaxStale, c.maxStale)
+	if err := errors.Join(positive.check(ttl), staleBound.check(maxStale)); err != nil {
+		c.meter.Warn(meter.Uncached, "a value is not cached: WithLifetime gave it a bad lifetime", err)
+		return
+	}
+	row.Record.Stale, row.Record.Keep = millis(maxStale), millis(max(maxStale, c.staleOnError))
+	t.setTTL(row, ttl, replicaLagUntil)
+}
+
+func (t *lifetimes) assignNull(row *flight.Row, replicaLagUntil int64) {
+	row.Record.Null = true
+	if t.config.nullTTL > 0 {
+		t.setTTL(row, t.config.nullTTL, replicaLagUntil)
+	}
+}
+
+func (t *lifetimes) setTTL(row *flight.Row, ttl time.Duration, replicaLagUntil int64) {
+	r := &row.Record
+	r.TTL = t.jitter.shorten(ttl).Milliseconds()
+	if replicaLagUntil > r.LoadedAt {
 		// The load may have read a replica that lacks the last write.
-		r.TTL, r.Stale, r.Keep = min(r.TTL, hold-r.LoadedAt), 0, 0
+		r.TTL, r.Stale, r.Keep = min(r.TTL, replicaLagUntil-r.LoadedAt), 0, 0
 	}
-	return r.Ends() > time.Now().UnixMilli()
+	row.Cacheable, row.Deadlines = r.Ends() > time.Now().UnixMilli(), t.deadlines(r)
+}
+
+// deadlines holds a record to this Loader's own limits too: another build may have stored it.
+func (t *lifetimes) deadlines(r *entry.Record) flight.Deadlines {
+	c := t.config
+	ttl, stale, early := r.TTL, r.Stale, c.earlyRefresh
+	switch {
+	case r.Null:
+		ttl, early = min(ttl, millis(c.nullTTL)), 0
+	case c.lifetime == nil:
+		ttl, stale = min(ttl, millis(c.ttl)), min(stale, millis(c.maxStale))
+	}
+	expires := r.LoadedAt + ttl
+	d := flight.Deadlines{Loaded: r.LoadedAt, Refresh: expires - int64(float64(ttl)*early), Expires: expires, Ends: expires + stale}
+	if c.staleOnError > 0 {
+		d.Fallback = expires + min(r.Keep, millis(c.staleOnError))
+	}
+	return d
 }
 
 func millis(d time.Duration) int64 {
@@ -69,40 +96,4 @@ func millis(d time.Duration) int64 {
 		return entry.Forever
 	}
 	return d.Milliseconds()
-}
-
-// term is the life of a record as this Loader sees it, in Unix milliseconds.
-type term struct {
-	loaded   int64
-	due      int64 // from here a read starts a refresh
-	expires  int64 // from here it is stale
-	ends     int64 // from here it is not served
-	fallback int64 // until here it stands in for a load that fails
-}
-
-// termOf holds a record to this Loader's own limits too: another build may have stored it.
-func (l *Loader[K, V]) termOf(r *entry.Record) term {
-	ttl, stale, early := r.TTL, r.Stale, l.earlyRefresh
-	switch {
-	case r.Null:
-		ttl, early = min(ttl, millis(l.nullTTL)), 0
-	case l.lifetimeOf == nil:
-		ttl, stale = min(ttl, millis(l.ttl)), min(stale, millis(l.maxStale))
-	}
-	expires := r.LoadedAt + ttl
-	return term{
-		loaded: r.LoadedAt, due: expires - int64(float64(ttl)*early), expires: expires,
-		ends: expires + stale, fallback: expires + min(r.Keep, millis(l.staleOnError)),
-	}
-}
-
-func ageOf(r *entry.Record, now int64) time.Duration {
-	return time.Duration(max(0, now-r.LoadedAt)) * time.Millisecond
-}
-
-func tokenOf(r *entry.Record) uint64 {
-	if r == nil {
-		return 0
-	}
-	return r.Token
 }

@@ -6,8 +6,32 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/corral/corral/internal/entry"
+	"github.com/corral/corral/internal/fence"
+	"github.com/corral/corral/internal/flight"
+	"github.com/corral/corral/internal/meter"
 	"github.com/corral/corral/internal/tasks"
 )
+
+const maxBatchSize = 10_000
+
+// WithBatch gives the Loader a function that loads many keys in one query, and leaves missing rows
+// out of its map. GetMany, Warm and Refresh use it, and single misses and due refreshes that coincide
+// are merged into it. If a batch fails, it is split to find the key at fault.
+func WithBatch[K comparable, V any](load func(context.Context, []K) (map[K]V, error)) Option[K, V] {
+	return func(c *config) {
+		c.require(load != nil, "WithBatch: the function is nil")
+		c.batch = load
+	}
+}
+
+// WithBatchSize sets the most keys that the batch function is given at once. The default is 100.
+func WithBatchSize(keys int) Setting {
+	return func(c *config) {
+		c.require(keys > 0 && keys <= maxBatchSize, "WithBatchSize: %d is not from 1 to %d", keys, maxBatchSize)
+		c.batchSize = keys
+	}
+}
 
 // WithLoadTimeout bounds one call of the load or batch function, with its wait for the guards. The
 // default is 10 s. Its callers get an error at that time, even if the function ignores its context.
@@ -26,156 +50,152 @@ func WithLoadContext(carry func(load, caller context.Context) context.Context) S
 	}
 }
 
-// query is one call of the load or the batch function.
-type query[K comparable, V any] struct {
-	frame
-	flights []*flight[K, V]
-	info    LoadInfo
-	batched bool
-	merged  bool
-	pass    pass
+// source is the typed side of a load: the user's functions, and how their values are stored. It
+// implements flight.Source, in which a key is a K and a value is a *sharedValue[V].
+type source[K comparable, V any] struct {
+	load       func(context.Context, K) (V, error)
+	batch      func(context.Context, []K) (map[K]V, error)
+	batchSize  int
+	lifetimeOf func(K, V) Lifetime
 
-	// Set by the query's goroutine before it closes done.
-	done     chan struct{}
-	err      error
-	outcomes []outcome[V]
+	lifetimes *lifetimes
+	codec     *codec[V]
+	notFound  *notFoundError
+	local     *localTier[K]
+	meter     *meter.Meter
 }
 
-// call runs a query on a goroutine of its own, which user code may end or never leave, and waits
-// for it as long as the load timeout allows.
-func (l *Loader[K, V]) call(q *query[K, V]) ([]outcome[V], error) {
-	ctx, cancel := context.WithTimeout(context.Background(), l.loadTimeout)
-	defer cancel()
-	q.Context, q.instance, q.done = ctx, l.instance, make(chan struct{})
-	q.info.Name, q.info.Keys, q.info.Background = l.name, len(q.flights), true
-	q.subjects = make([]*subject, len(q.flights))
-	for i, f := range q.flights {
-		q.info.Background = q.info.Background && f.want.background()
-		q.subjects[i] = &f.subject
-		if f.loader.Store(&q.frame); len(q.flights) > 1 {
-			f.batched.Store(true)
-		}
-	}
-	if q.info.origin == 0 {
-		q.info.origin = q.flights[0].hash
-	}
-
-	l.userCode.Go(func() {
-		tasks.Finally(func() error { return l.execute(q) }, func(err error) {
-			q.err = err
-			close(q.done)
-		})
-	})
-	select {
-	case <-q.done:
-		return q.outcomes, q.err
-	case <-l.ctx.Done():
-		return nil, ErrClosed
-	case <-ctx.Done():
-	}
-	err := fmt.Errorf("it outlasted the load timeout of %v: %w", l.loadTimeout, ctx.Err())
-	if !q.pass.abandon(err) {
-		return nil, fmt.Errorf("%w: no guard admitted it within the load timeout of %v", ErrOverloaded, l.loadTimeout)
-	}
-	return nil, err
+func newSource[K comparable, V any](c *config, load func(context.Context, K) (V, error)) (*source[K, V], error) {
+	c.require(load != nil, "the load function is nil")
+	codec, err := newCodec[V](c)
+	return &source[K, V]{
+		load: load, batch: typed[func(context.Context, []K) (map[K]V, error)](c, c.batch), batchSize: c.batchSize,
+		lifetimeOf: typed[func(K, V) Lifetime](c, c.lifetime),
+		lifetimes:  newLifetimes(c), codec: codec, notFound: newNotFoundError(c), meter: c.meter,
+	}, err
 }
 
-// execute passes the guards, asks the database, and makes records of what it says.
-func (l *Loader[K, V]) execute(q *query[K, V]) (err error) {
-	if err := l.guards.admit(&q.frame, q.info, &q.pass); err != nil {
-		l.emit(Event{Kind: EventRefusal, Count: 1, Err: err})
-		return err
-	}
-	q.pass.begin()
-	tick := l.ticks.Add(1)
-	for _, f := range q.flights {
-		l.flights.update(f, func() { f.started = tick })
-	}
-	start := time.Now()
-	outcomes := make([]outcome[V], len(q.flights))
-	var ended []func(error)
-	var took time.Duration
-	l.loading.Add(1)
-	tasks.Finally(func() error {
-		ctx := l.contextFor(q, &ended)
-		if q.batched {
-			keys := make([]K, len(q.flights))
-			for i, f := range q.flights {
-				keys[i] = f.key
-			}
-			return l.askBatch(ctx, keys, outcomes)
-		}
-		return l.askOne(ctx, q.flights[0].key, &outcomes[0].held)
-	}, func(failure error) {
-		if err = failure; err == nil {
-			// A function that stops at a cancellation may report no rows instead of an error.
-			err = q.Err()
-		}
-		l.loading.Add(-1)
-		took = time.Since(start)
-		l.loadEnded(q.info, took, err, ended)
-		q.pass.end(err)
-	})
-	if err != nil {
-		return err
-	}
-	for i, f := range q.flights {
-		o := &outcomes[i]
-		o.source, o.tick, o.loaded, o.slow = FromLoad, tick, start, took > time.Millisecond/2
-		if o.err = tasks.Protect(func() error { return l.makeRecord(f, o) }); o.err != nil {
-			o.err = l.wrap("storing the value", o.err)
-		}
-	}
-	q.outcomes = outcomes
-	return nil
-}
-
-func (l *Loader[K, V]) askOne(ctx context.Context, key K, h *held[V]) error {
-	value, err := l.load(ctx, key)
+func (s *source[K, V]) Load(ctx context.Context, row *flight.Row) error {
+	value, err := s.load(ctx, row.Key.(K))
 	switch {
-	case err != nil && !l.nulls.means(err):
+	case err == nil:
+		s.setValue(row, value)
+	case !s.notFound.means(err):
 		return err
-	case err != nil || l.codec.isNilPointer(&value):
-		h.null = true
-	default:
-		h.value = value
 	}
 	return nil
 }
 
-// contextFor returns the context that the load function is given.
-func (l *Loader[K, V]) contextFor(q *query[K, V], ended *[]func(error)) context.Context {
-	var ctx context.Context = &q.frame
-	if l.loadContext != nil && !q.info.Background && !q.merged {
-		ctx = carried{&q.frame, l.loadContext(context.Background(), q.flights[0].caller)}
+func (s *source[K, V]) LoadBatch(ctx context.Context, rows []flight.Row) error {
+	keys := make([]K, len(rows))
+	for i := range rows {
+		keys[i] = rows[i].Key.(K)
 	}
-	for _, observer := range l.observers {
-		if observer.Load == nil {
-			continue
+	values, err := s.batch(ctx, keys) // it may sort or otherwise change keys
+	if err != nil && !s.notFound.means(err) {
+		return err
+	}
+	matched := 0
+	for i := range rows {
+		if value, ok := values[rows[i].Key.(K)]; ok && err == nil {
+			s.setValue(&rows[i], value)
+			matched++
 		}
-		var causes []context.Context
-		for _, f := range q.flights {
-			causes = append(causes, f.caller)
+	}
+	// "Not found" does not say which key. And a row under a key that was not asked for may be one that
+	// was: MySQL finds "ABC" for "abc".
+	if err != nil || matched != len(values) {
+		for i := range rows {
+			rows[i].Unsure = rows[i].Value == nil
 		}
-		var end func(error)
-		ctx, end = observer.Load(ctx, q.info, causes)
-		*ended = append(*ended, end)
 	}
-	return ctx
+	return nil
 }
 
-// carried takes only values from the user's context, whatever else that has of the caller's.
-type carried struct {
-	context.Context
-	values context.Context
-}
-
-func (c carried) Value(key any) any {
-	if own := c.Context.Value(key); own != nil {
-		return own
+// setValue takes a nil pointer for a missing row.
+func (s *source[K, V]) setValue(row *flight.Row, value V) {
+	shared := &sharedValue[V]{value: value}
+	if !s.codec.isNilPointer(&shared.value) {
+		row.Value = shared
 	}
-	return c.values.Value(key)
 }
 
-// blamesKey reports whether an error counts as a failure of the keys that were being loaded.
-func blamesKey(err error) bool { return !errors.Is(err, ErrOverloaded) && !errors.Is(err, ErrClosed) }
+func (s *source[K, V]) Encode(row *flight.Row, replicaLagUntil int64) error {
+	shared, found := row.Value.(*sharedValue[V])
+	if !found {
+		s.lifetimes.assignNull(row, replicaLagUntil)
+		return nil
+	}
+	var life Lifetime
+	if s.lifetimeOf != nil {
+		life = s.lifetimeOf(row.Key.(K), shared.value)
+	}
+	payload, err := s.codec.encode(shared, s.local != nil)
+	if _, crashed := errors.AsType[*tasks.PanicError](err); crashed {
+		return err
+	}
+	switch {
+	case err != nil:
+		row.Uncopyable = !s.codec.shareable
+		s.meter.Warn(meter.Uncached, "a value is not cached: it could not be encoded", err)
+	case len(payload) > maxValueSize:
+		s.meter.Warn(meter.Uncached, "a value is not cached: it is too large",
+			fmt.Errorf("%d bytes; the limit is %d", len(payload), maxValueSize))
+	default:
+		pack(&row.Record, payload)
+		s.lifetimes.assign(row, life, replicaLagUntil)
+	}
+	return nil
+}
+
+// decode reads a record, which may be nil, and reports whether it was sound.
+func (s *source[K, V]) decode(_ K, record *entry.Record, into *sharedValue[V]) (flight.Deadlines, bool) {
+	if record == nil {
+		return flight.Deadlines{}, false
+	}
+	if !record.Null {
+		if err := s.codec.decodeRecord(record, into); err != nil {
+			s.meter.DamagedEntry(err)
+			return flight.Deadlines{}, false
+		}
+	}
+	return s.lifetimes.deadlines(record), true
+}
+
+func (s *source[K, V]) Decode(key any, record *entry.Record, _ int64) (any, flight.Deadlines, bool) {
+	shared := new(sharedValue[V])
+	deadlines, ok := s.decode(key.(K), record, shared)
+	if record.Null {
+		return nil, deadlines, ok
+	}
+	return shared, deadlines, ok
+}
+
+// keep puts a value, or nil for a missing row, in the local tier, and reports whether it did. Nobody
+// may change the value afterwards.
+func (s *source[K, V]) keep(key K, found *sharedValue[V], mark fence.Mark, d flight.Deadlines, left time.Duration) bool {
+	if s.local == nil {
+		return false
+	}
+	if found == nil {
+		return s.local.put(key, new(localEntry), mark, d, left)
+	}
+	// One allocation, so that a hit finds the value beside its entry.
+	both := &struct {
+		entry  localEntry
+		shared sharedValue[V]
+	}{shared: *found}
+	both.entry.value, both.entry.bytes = &both.shared, s.codec.size(&both.shared)
+	return s.local.put(key, &both.entry, mark, d, left)
+}
+
+func (s *source[K, V]) Keep(key, value any, mark fence.Mark, d flight.Deadlines, left time.Duration) {
+	found, _ := value.(*sharedValue[V])
+	s.keep(key.(K), found, mark, d, left)
+}
+
+func (s *source[K, V]) Drop(key any) {
+	if s.local != nil {
+		s.local.drop(key.(K))
+	}
+}

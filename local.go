@@ -2,7 +2,6 @@ package corral
 
 import (
 	"context"
-	"errors"
 	"math"
 	"reflect"
 	"sync/atomic"
@@ -11,6 +10,8 @@ import (
 	"github.com/maypok86/otter/v2"
 
 	"github.com/corral/corral/internal/fence"
+	"github.com/corral/corral/internal/flight"
+	"github.com/corral/corral/internal/meter"
 	"github.com/corral/corral/internal/mono"
 )
 
@@ -56,109 +57,112 @@ func WithOutageTTL(d time.Duration) Setting {
 	return func(c *config) { c.outageTTL = c.duration("WithOutageTTL", d, orZero) }
 }
 
-// localEntry is a value in the local tier. Its times are on the mono clock.
-type localEntry[V any] struct {
-	mark                       fence.Mark
-	loaded, due, expires, ends time.Duration
-	nextRefresh                atomic.Int64
-	bytes                      int
-	held[V]
+// localEntry is a value in the local tier. Its times are on the mono clock. It is not generic, because
+// each further type of otter cache adds 150 KB to a program.
+type localEntry struct {
+	mark                           fence.Mark
+	loaded, refresh, expires, ends time.Duration
+	nextRefresh                    atomic.Int64
+	bytes                          int
+	value                          any // a *sharedValue[V], or nil for a missing row
 }
 
 // localTier keeps nulls apart, so that they cannot push out rows. An entry that has expired or been
 // invalidated is passed over, and stays until it is replaced or evicted.
-type localTier[K comparable, V any] struct {
-	rows, nulls *otter.Cache[K, *localEntry[V]]
-	overhead    int
+type localTier[K comparable] struct {
+	rows, nulls *otter.Cache[K, *localEntry]
+	fence       *fence.Table
+	outageTTL   time.Duration
 }
 
-func newLocalTier[K comparable, V any](c *config) (*localTier[K, V], error) {
+func newLocalTier[K comparable](c *config, invalidations *fence.Table) *localTier[K] {
 	if c.local.entries == 0 {
-		return nil, nil
+		return nil
 	}
-	const otterNode = 96
-	t := &localTier[K, V]{overhead: otterNode + int(reflect.TypeFor[localEntry[struct{}]]().Size())}
-	var rowsErr, nullsErr error
-	t.rows, rowsErr = newBoundedCache[K, V](c.local.entries, c.local.bytes)
-	t.nulls, nullsErr = newBoundedCache[K, V](c.local.entries/10+1, c.local.bytes/10+1)
-	return t, errors.Join(rowsErr, nullsErr)
+	return &localTier[K]{
+		rows:  newBoundedCache[K](c.local.entries, c.local.bytes),
+		nulls: newBoundedCache[K](c.local.entries/10+1, c.local.bytes/10+1),
+		fence: invalidations, outageTTL: c.outageTTL,
+	}
 }
 
 // newBoundedCache makes one bound of two: an entry weighs its share of the bytes or of the entries,
 // whichever is more.
-func newBoundedCache[K comparable, V any](entries int, bytes int64) (*otter.Cache[K, *localEntry[V]], error) {
+func newBoundedCache[K comparable](entries int, bytes int64) *otter.Cache[K, *localEntry] {
 	const unit = 64
 	total := uint64(entries) * unit
 	perByte := float64(total) / float64(bytes)
-	return otter.New(&otter.Options[K, *localEntry[V]]{
+	return otter.Must(&otter.Options[K, *localEntry]{
 		MaximumWeight: total,
-		Weigher: func(_ K, e *localEntry[V]) uint32 {
+		Weigher: func(_ K, e *localEntry) uint32 {
 			return uint32(min(max(unit, math.Ceil(float64(e.bytes)*perByte)), math.MaxUint32))
 		},
 	})
 }
 
-func (t *localTier[K, V]) get(key K) *localEntry[V] {
+// get returns key's entry, unless that has ended or been invalidated.
+func (t *localTier[K]) get(key K, now time.Duration) *localEntry {
 	e, ok := t.rows.GetIfPresent(key)
 	if !ok {
-		e, _ = t.nulls.GetIfPresent(key)
+		e, ok = t.nulls.GetIfPresent(key)
+	}
+	if !ok || now >= e.ends || !t.fence.Stands(&e.mark) {
+		return nil
 	}
 	return e
 }
 
-func (t *localTier[K, V]) put(key K, e *localEntry[V]) {
+// put completes and stores e, unless its key has been invalidated since mark, and reports whether it did.
+func (t *localTier[K]) put(key K, e *localEntry, mark fence.Mark, d flight.Deadlines, left time.Duration) bool {
+	if !t.fence.Stands(&mark) {
+		return false
+	}
+	const otterNode = 96
+	e.mark = mark
+	e.bytes += otterNode + int(reflect.TypeFor[localEntry]().Size()) + keyBytes(key)
+	e.setDeadlines(d, left)
 	into, other := t.rows, t.nulls
-	if e.null {
+	if e.value == nil {
 		into, other = other, into
 	}
 	into.Set(key, e)
 	other.Invalidate(key)
+	return true
 }
 
-func (t *localTier[K, V]) drop(key K) {
+func (t *localTier[K]) drop(key K) {
 	t.rows.Invalidate(key)
 	t.nulls.Invalidate(key)
 }
 
-// answerFromLocal answers from an entry younger than maxAge, if there is one.
-func (l *Loader[K, V]) answerFromLocal(ctx context.Context, key K, now, maxAge time.Duration, a *answer[V]) bool {
-	e := l.local.get(key)
-	if e == nil || now >= e.ends || now-e.loaded >= maxAge || !l.fence.Stands(&e.mark) {
-		return false
-	}
-	a.info = Info{Source: FromLocal, Age: max(0, now-e.loaded), Stale: now >= e.expires}
-	l.handOver(&e.held, a)
-	l.countHit(EventLocalHit, e.null, a.info.Stale)
-	if now >= e.due {
-		if next := e.nextRefresh.Load(); int64(now) >= next && e.nextRefresh.CompareAndSwap(next, int64(now+localRefreshSpacing)) {
-			l.refreshSoon(ctx, key, e.expires-now)
-		}
-	}
-	return true
-}
-
-// keepLocally stores h, which nobody may change afterwards, and reports whether it did. mark is from
-// before h was fetched; left, if positive, is the longest it may stay.
-func (l *Loader[K, V]) keepLocally(key K, h *held[V], mark fence.Mark, t term, left time.Duration) bool {
-	if !l.fence.Stands(&mark) {
-		return false
-	}
+func (e *localEntry) setDeadlines(d flight.Deadlines, left time.Duration) {
 	now, wall := mono.Now(), time.Now().UnixMicro()
 	at := func(ms int64) time.Duration {
 		return now + time.Duration(min(ms-wall/1000, maxDuration.Milliseconds())*1000-wall%1000)*time.Microsecond
 	}
-	e := &localEntry[V]{
-		mark: mark, held: *h, bytes: l.local.overhead + keyBytes(key),
-		loaded: min(now, at(t.loaded)), due: at(t.due), expires: at(t.expires), ends: at(t.ends),
-	}
+	e.loaded, e.refresh, e.expires, e.ends = min(now, at(d.Loaded)), at(d.Refresh), at(d.Expires), at(d.Ends)
 	if left > 0 {
 		e.ends = min(e.ends, now+left)
 	}
-	if !h.null {
-		e.bytes += l.codec.size(h)
+}
+
+// takeRefreshTurn reports whether this hit is the one that should ask for a refresh.
+func (e *localEntry) takeRefreshTurn(now time.Duration) bool {
+	next := e.nextRefresh.Load()
+	return int64(now) >= next && e.nextRefresh.CompareAndSwap(next, int64(now+localRefreshSpacing))
+}
+
+func (l *Loader[K, V]) answerFromLocal(ctx context.Context, key K, e *localEntry, now time.Duration, a *answer[V]) {
+	found, _ := e.value.(*sharedValue[V])
+	a.info = Info{Source: FromLocal, Age: max(0, now-e.loaded), Stale: now >= e.expires}
+	l.source.give(found, true, a)
+	countHit(l.meter, meter.LocalHit, found == nil, a.info.Stale)
+	if now < e.refresh {
+		return
 	}
-	l.local.put(key, e)
-	return true
+	if myTurn := e.takeRefreshTurn(now); myTurn {
+		refreshSoon(ctx, l.misses, l.keys, key, e.expires-now)
+	}
 }
 
 func keyBytes[K comparable](key K) int {

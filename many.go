@@ -3,119 +3,137 @@ package corral
 import (
 	"context"
 	"errors"
+	"sync"
+
+	"github.com/corral/corral/internal/flight"
 )
 
-// lookupWindow is how many keys of one call are looked up together. It bounds the call's working memory.
-const lookupWindow = 1024
+// lookupSize is how many keys of one call are looked up together. It bounds the call's working memory.
+const lookupSize = 1024
 
 // GetMany returns the values for keys, which may repeat. Missing rows are left out. Only the misses
 // reach the database: through the batch function if there is one, and otherwise a few at a time.
 //
 // If some keys fail it returns the rows it has, and a KeyErrors[K] with the rest.
 func (l *Loader[K, V]) GetMany(ctx context.Context, keys []K) (map[K]V, error) {
-	if err := l.usable(ctx); err != nil {
+	if err := l.instance.Usable(ctx); err != nil {
 		return nil, err
 	}
-	out := gathered[K, V]{rows: make(map[K]V, len(keys)), notFound: l.nulls.err}
+	out := collector[K, V]{rows: make(map[K]V, len(keys)), notFound: l.source.notFound}
 	if bypassed(ctx) {
 		l.loadManyDirectly(ctx, keys, &out)
 		return out.finish()
 	}
-	w := l.windows.Get().(*window[K, V])
-	defer l.recycle(w)
+	batch := readBatches.Get().(*readBatch)
 	for i, key := range keys {
 		var a answer[V]
-		if l.answerFromMemory(ctx, key, &a) {
+		if l.answerFromMemory(ctx, key, &a) || l.answerFromFilter(key, batch.next(), &a) {
 			out.add(key, &a)
 		} else {
-			w.add(l, key, wantMany)
+			batch.add(i)
 		}
-		if len(w.reads) == lookupWindow || i == len(keys)-1 && len(w.reads) > 0 {
-			if err := w.resolve(ctx, l, wantMany, func(r *read[K, V]) { out.add(r.key, &r.answer) }); err != nil {
-				return out.abandon(keys, i, w, err)
-			}
+		if len(batch.reads) < lookupSize && i < len(keys)-1 {
+			continue
 		}
+		if err := l.resolve(ctx, keys, batch, &out); err != nil {
+			out.failRest(keys[i+1:], err)
+			return out.finish()
+		}
+		batch.reset()
 	}
+	readBatches.Put(batch)
 	return out.finish()
 }
 
-// window is reads that go to Redis together.
-type window[K comparable, V any] struct {
-	reads, open []*read[K, V]
-	made        []*read[K, V] // reads is always the start of this
-}
-
-func (w *window[K, V]) add(l *Loader[K, V], key K, want goal) *read[K, V] {
-	if len(w.reads) == len(w.made) {
-		w.made = append(w.made, new(read[K, V]))
+// resolve gives out an answer for each read of the batch. Those that an error cuts short get that error.
+func (l *Loader[K, V]) resolve(ctx context.Context, keys []K, batch *readBatch, out *collector[K, V]) error {
+	err := l.misses.Lookup(ctx, batch.reads)
+	for i, r := range batch.reads {
+		key, a := keys[batch.places[i]], answer[V]{err: err}
+		if err != nil || l.answerFromRedis(ctx, key, r, &a) {
+			out.add(key, &a)
+		} else {
+			batch.missed = append(batch.missed, r)
+		}
 	}
-	r := w.made[len(w.reads)]
-	if w.reads = w.made[:len(w.reads)+1]; l.prepare(r, key, want) {
-		w.open = append(w.open, r)
-	}
-	return r
-}
-
-// resolve answers the reads, passes each to done, and empties the window.
-func (w *window[K, V]) resolve(ctx context.Context, l *Loader[K, V], want goal, done func(*read[K, V])) error {
-	if err := l.resolve(ctx, w.open, want); err != nil {
+	if len(batch.missed) == 0 {
 		return err
 	}
-	for _, r := range w.reads {
-		done(r)
-		r.reset()
+	err = l.misses.Fetch(ctx, batch.missed, flight.GetMany)
+	for i, r := range batch.reads {
+		var a answer[V]
+		switch {
+		case r.Key == nil: // a hit
+			continue
+		case r.Result == nil:
+			a.err = err
+		default:
+			l.answerFromFlight(r.Result, &a)
+		}
+		out.add(keys[batch.places[i]], &a)
 	}
-	w.reads, w.open = w.reads[:0], w.open[:0]
-	return nil
+	return err
 }
 
-// recycle keeps a window for another call, unless its reads were cut short.
-func (l *Loader[K, V]) recycle(w *window[K, V]) {
-	if len(w.reads) == 0 {
-		l.windows.Put(w)
-	}
+// readBatch is the reads of one call that go to Redis together.
+type readBatch struct {
+	reads, missed []*flight.Read
+	places        []int         // of each read's key among the call's keys
+	room          []*pooledRead // reads is always the start of this
 }
 
-// gathered collects the answers of a GetMany.
-type gathered[K comparable, V any] struct {
+var readBatches = sync.Pool{New: func() any { return new(readBatch) }}
+
+// next returns the read that add would add.
+func (b *readBatch) next() *pooledRead {
+	if len(b.room) == len(b.reads) {
+		b.room = append(b.room, new(pooledRead))
+	}
+	return b.room[len(b.reads)]
+}
+
+func (b *readBatch) add(place int) {
+	b.reads, b.places = append(b.reads, &b.next().read), append(b.places, place)
+}
+
+func (b *readBatch) reset() {
+	for _, r := range b.reads {
+		*r = flight.Read{}
+	}
+	b.reads, b.missed, b.places = b.reads[:0], b.missed[:0], b.places[:0]
+}
+
+// collector collects the answers of a GetMany.
+type collector[K comparable, V any] struct {
 	rows     map[K]V
 	failed   KeyErrors[K]
 	notFound error
 }
 
-func (g *gathered[K, V]) add(key K, a *answer[V]) {
+func (c *collector[K, V]) add(key K, a *answer[V]) {
 	switch {
 	case a.err == nil:
-		g.rows[key] = a.value
-	case !errors.Is(a.err, g.notFound):
-		if g.failed == nil {
-			g.failed = KeyErrors[K]{}
+		c.rows[key] = a.value
+	case !errors.Is(a.err, c.notFound):
+		if c.failed == nil {
+			c.failed = KeyErrors[K]{}
 		}
-		g.failed[key] = a.err
+		c.failed[key] = a.err
 	}
 }
 
-func (g *gathered[K, V]) finish() (map[K]V, error) {
-	if g.failed != nil {
-		return g.rows, g.failed
+func (c *collector[K, V]) finish() (map[K]V, error) {
+	if c.failed != nil {
+		return c.rows, c.failed
 	}
-	return g.rows, nil
+	return c.rows, nil
 }
 
-// abandon fails the keys that had no answer when the call was cut short at keys[at].
-func (g *gathered[K, V]) abandon(keys []K, at int, w *window[K, V], err error) (map[K]V, error) {
-	cutShort := &answer[V]{err: err}
-	for _, r := range w.reads {
-		if r.info.Source != 0 || r.err != nil {
-			g.add(r.key, &r.answer)
-		} else {
-			g.add(r.key, cutShort)
+// failRest fails the keys that a call which was cut short did not come to.
+func (c *collector[K, V]) failRest(keys []K, err error) {
+	for _, key := range keys {
+		if _, have := c.rows[key]; !have {
+			c.add(key, &answer[V]{err: err})
 		}
 	}
-	for _, key := range keys[at+1:] {
-		if _, have := g.rows[key]; !have {
-			g.add(key, cutShort)
-		}
-	}
-	return g.finish()
 }

@@ -3,7 +3,12 @@ package corral
 import (
 	"context"
 	"iter"
+	"log/slog"
 	"time"
+
+	"github.com/corral/corral/internal/admit"
+	"github.com/corral/corral/internal/flight"
+	"github.com/corral/corral/internal/meter"
 )
 
 // Observer is told what a Loader does. Any of its functions may be nil. They are called from many
@@ -25,6 +30,15 @@ type Observer struct {
 // WithObserver adds an observer.
 func WithObserver(observer Observer) Setting {
 	return func(c *config) { c.observers = append(c.observers, observer) }
+}
+
+// WithLogger sets where changes of state are logged. The default is slog.Default. Each message
+// appears at most once or twice in 10 s, and none holds a cached value.
+func WithLogger(logger *slog.Logger) Setting {
+	return func(c *config) {
+		c.require(logger != nil, "WithLogger: the logger is nil (slog.DiscardHandler gives silence)")
+		c.logger = logger
+	}
 }
 
 // Event is something that happened Count times. It never holds a key or a value.
@@ -70,14 +84,12 @@ const (
 	EventBreakerOpen
 	EventBreakerClose
 	EventBloomBuild
-
-	eventKinds
 )
 
 // EventKinds lists every kind of event.
 func EventKinds() iter.Seq[EventKind] {
 	return func(yield func(EventKind) bool) {
-		for kind := range eventKinds {
+		for kind := range EventKind(len(meter.Kinds)) {
 			if !yield(kind) {
 				return
 			}
@@ -87,9 +99,48 @@ func EventKinds() iter.Seq[EventKind] {
 
 // String returns the kind's name, in lower case with underscores.
 func (k EventKind) String() string {
-	if k >= eventKinds {
+	if int(k) >= len(meter.Kinds) {
 		return "unknown"
 	}
-	name, _ := new(Stats).counter(k)
-	return name
+	return meter.Kinds[k].Name
+}
+
+func newMeter(name string, c *config) *meter.Meter {
+	var listeners []func(meter.Event)
+	for _, observer := range c.observers {
+		if observer.Event != nil {
+			listeners = append(listeners, func(e meter.Event) {
+				observer.Event(Event{Name: name, Kind: EventKind(e.Kind), Count: e.Count, Duration: e.Duration, Err: e.Err})
+			})
+		}
+	}
+	return meter.New(name, c.logger, listeners...)
+}
+
+func loadObservers(observers []Observer) (loads []flight.Observer) {
+	for _, observer := range observers {
+		if observer.Load != nil {
+			loads = append(loads, func(ctx context.Context, load admit.Load, causes []context.Context) (context.Context, func(error)) {
+				return observer.Load(ctx, LoadInfo(load), causes)
+			})
+		}
+	}
+	return loads
+}
+
+// attach gives the observers a Stats method, and returns the function that detaches them.
+func attach(observers []Observer, m *meter.Meter, stats func() Stats) (detachAll func()) {
+	var detachers []func()
+	for _, observer := range observers {
+		if observer.Attach != nil {
+			m.Observe(func() { detachers = append(detachers, observer.Attach(stats)) })
+		}
+	}
+	return func() {
+		for _, detach := range detachers {
+			if detach != nil {
+				m.Observe(detach)
+			}
+		}
+	}
 }

@@ -7,6 +7,11 @@ import (
 	"log/slog"
 	"math"
 	"time"
+
+	"github.com/corral/corral/internal/flight"
+	"github.com/corral/corral/internal/instance"
+	"github.com/corral/corral/internal/keyspace"
+	"github.com/corral/corral/internal/meter"
 )
 
 // Option configures a Loader[K, V]. Options that mention K or V fit only such a Loader.
@@ -59,15 +64,19 @@ type config struct {
 	batch, lifetime, keyFunc, keyCheck, tags any
 
 	problems []error
+
+	// configure sets these from the name.
+	space *keyspace.Space
+	meter *meter.Meter
 }
 
 // unset marks a duration whose default depends on another option.
 const unset = time.Duration(math.MinInt64)
 
-func configure[K comparable, V any](options []Option[K, V]) (*config, error) {
+func configure[K comparable, V any](name string, options []Option[K, V]) (*config, error) {
 	c := &config{
 		ttl: 10 * time.Minute, nullTTL: unset, jitter: 0.1, earlyRefresh: 0.2,
-		lease: 3 * time.Second, maxWait: unset, firstPoll: firstPoll, outageTTL: time.Second,
+		lease: 3 * time.Second, maxWait: unset, firstPoll: flight.FirstPoll, outageTTL: time.Second,
 		maxLoads: 64, batchSize: 100, loadTimeout: 10 * time.Second, redisTimeout: 200 * time.Millisecond,
 		logger: slog.Default(),
 	}
@@ -81,20 +90,43 @@ func configure[K comparable, V any](options []Option[K, V]) (*config, error) {
 	if c.maxWait == unset {
 		c.maxWait = c.loadTimeout
 	}
-	return c, errors.Join(c.problems...)
+	space, err := keyspace.New(name)
+	if err := errors.Join(err, errors.Join(c.problems...)); err != nil {
+		return nil, err
+	}
+	c.space, c.meter = space, newMeter(name, c)
+	return c, nil
+}
+
+func (c *config) instanceConfig() instance.Config {
+	return instance.Config{
+		Space: c.space, Meter: c.meter,
+		RedisTimeout: c.redisTimeout, Lease: c.lease, LoadTimeout: c.loadTimeout, ReplicaLag: c.replicaLag,
+	}
+}
+
+func (c *config) flightConfig() flight.Config {
+	config := flight.Config{
+		MaxLoads: c.maxLoads, LoadTimeout: c.loadTimeout, MaxWait: c.maxWait, FirstPoll: c.firstPoll, NullTTL: c.nullTTL,
+		Patience: c.patience, OutageTTL: c.outageTTL, Carry: c.loadContext, Observers: loadObservers(c.observers),
+	}
+	if c.batch != nil {
+		config.BatchSize = c.batchSize
+	}
+	return config
 }
 
 func (c *config) apply(setting Setting) {
-	if c.require(setting != nil, "an option is nil") {
+	c.require(setting != nil, "an option is nil")
+	if setting != nil {
 		setting(c)
 	}
 }
 
-func (c *config) require(ok bool, format string, args ...any) bool {
+func (c *config) require(ok bool, format string, args ...any) {
 	if !ok {
 		c.problems = append(c.problems, fmt.Errorf(format, args...))
 	}
-	return ok
 }
 
 // typed recovers a function stored by an Option[K, V]. The compiler has checked its type, unless

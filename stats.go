@@ -1,8 +1,11 @@
 package corral
 
 import (
+	"reflect"
 	"time"
 
+	"github.com/corral/corral/internal/instance"
+	"github.com/corral/corral/internal/meter"
 	"github.com/corral/corral/internal/mono"
 )
 
@@ -43,7 +46,7 @@ type Stats struct {
 
 	// LoadTime is the time spent in Loads, and LoadTimes its distribution.
 	LoadTime  time.Duration
-	LoadTimes [len(loadTimeBounds)]LoadTimeBucket
+	LoadTimes [14]LoadTimeBucket
 
 	LoadsInFlight        int
 	PendingInvalidations int
@@ -62,20 +65,16 @@ type LoadTimeBucket struct {
 	Count uint64
 }
 
-var loadTimeBounds = [...]time.Duration{
-	500 * time.Microsecond, time.Millisecond, 2500 * time.Microsecond, 5 * time.Millisecond,
-	10 * time.Millisecond, 25 * time.Millisecond, 50 * time.Millisecond, 100 * time.Millisecond,
-	250 * time.Millisecond, 500 * time.Millisecond, time.Second, 2500 * time.Millisecond,
-	5 * time.Second, 10 * time.Second,
-}
-
 // Count returns the counter for a kind of event.
 func (s Stats) Count(kind EventKind) uint64 {
-	if kind >= eventKinds {
+	if int(kind) >= len(meter.Kinds) {
 		return 0
 	}
-	_, count := s.counter(kind)
-	return *count
+	return s.counter(meter.Kind(kind)).Uint()
+}
+
+func (s *Stats) counter(kind meter.Kind) reflect.Value {
+	return reflect.ValueOf(s).Elem().FieldByName(meter.Kinds[kind].Field)
 }
 
 // HitRate returns the share of reads that did not wait for a load, or zero if there were none.
@@ -84,67 +83,31 @@ func (s Stats) HitRate() float64 {
 	return float64(answered) / float64(max(1, answered+s.Misses))
 }
 
-func (s *Stats) counter(kind EventKind) (name string, count *uint64) {
-	c := [eventKinds]struct {
-		name  string
-		count *uint64
-	}{
-		EventLocalHit:       {"local_hit", &s.LocalHits},
-		EventRedisHit:       {"redis_hit", &s.RedisHits},
-		EventMiss:           {"miss", &s.Misses},
-		EventNullHit:        {"null_hit", &s.NullHits},
-		EventStale:          {"stale_answer", &s.StaleAnswers},
-		EventKeyRejection:   {"key_rejection", &s.KeyRejections},
-		EventBloomRejection: {"bloom_rejection", &s.BloomRejections},
-		EventShared:         {"shared_load", &s.SharedLoads},
-		EventWait:           {"wait", &s.Waits},
-		EventLoad:           {"load", &s.Loads},
-		EventLoadedKey:      {"loaded_key", &s.LoadedKeys},
-		EventLoadError:      {"load_error", &s.LoadErrors},
-		EventRefresh:        {"refresh", &s.Refreshes},
-		EventRefusal:        {"refusal", &s.Refusals},
-		EventRevokedFill:    {"revoked_fill", &s.RevokedFills},
-		EventUncached:       {"uncached_value", &s.UncachedValues},
-		EventNullOverBudget: {"null_over_budget", &s.NullsOverBudget},
-		EventDamaged:        {"damaged_entry", &s.DamagedEntries},
-		EventInvalidation:   {"invalidation", &s.Invalidations},
-		EventPending:        {"pending_call", &s.PendingCalls},
-		EventRedisError:     {"redis_error", &s.RedisErrors},
-		EventRedisDown:      {"redis_down", &s.RedisDowns},
-		EventRedisUp:        {"redis_up", &s.RedisUps},
-		EventBreakerOpen:    {"breaker_open", &s.BreakerOpens},
-		EventBreakerClose:   {"breaker_close", &s.BreakerCloses},
-		EventBloomBuild:     {"bloom_build", &s.BloomBuilds},
-	}[kind]
-	return c.name, c.count
-}
-
 // Stats returns the Loader's counters and state. It makes no call to Redis.
 func (l *Loader[K, V]) Stats() Stats {
-	s, now := l.stats(), mono.Now()
-	s.Breaker, s.HasLocal, s.HasBloom = l.guards.breaker.state(), l.local != nil, l.filter != nil
+	s := statsOf(l.instance)
+	s.Breaker = BreakerState(l.guards.Breaker())
 	if l.local != nil {
+		s.HasLocal, s.LocalTrusted = true, l.instance.Fleet.Trusted(mono.Now())
 		s.LocalEntries = l.local.rows.EstimatedSize() + l.local.nulls.EstimatedSize()
-		s.LocalTrusted = l.fleet.Trusted(now)
 	}
-	s.BloomReady = l.filter != nil && l.filter.Ready(now)
 	return s
 }
 
-func (in *instance) stats() Stats {
+func statsOf(in *instance.Instance) Stats {
 	s := Stats{
-		Name: in.name, LoadTime: time.Duration(in.loadTime.Load()), LoadsInFlight: int(in.loading.Load()),
-		PendingInvalidations: in.purger.Pending(), RedisNodesDown: in.store.Link.NodesDown(),
+		Name: in.Meter.Name(), LoadsInFlight: in.Meter.Loading(),
+		PendingInvalidations: in.Purger.Pending(), RedisNodesDown: in.Store.Link.NodesDown(),
+		HasBloom: in.Filter != nil, BloomReady: in.Filter != nil && in.Filter.Ready(mono.Now()),
 	}
 	// The buckets are read before the counters, so that none is ever above Loads.
-	var total uint64
-	for i, bound := range loadTimeBounds {
-		total += in.loadTimes[i].Load()
-		s.LoadTimes[i] = LoadTimeBucket{bound, total}
+	total, counts := in.Meter.LoadTimes()
+	s.LoadTime = total
+	for i, bound := range meter.LoadTimeBounds {
+		s.LoadTimes[i] = LoadTimeBucket{bound, counts[i]}
 	}
-	for kind := range eventKinds {
-		_, count := s.counter(kind)
-		*count = uint64(in.counters[kind].Value())
+	for kind := range meter.Kind(len(meter.Kinds)) {
+		s.counter(kind).SetUint(in.Meter.Total(kind))
 	}
 	return s
 }

@@ -1,16 +1,19 @@
 package corral
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"iter"
+	"maps"
 	"sync"
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/corral/corral/internal/filter"
 	"github.com/corral/corral/internal/fleet"
+	"github.com/corral/corral/internal/flight"
+	"github.com/corral/corral/internal/instance"
 	"github.com/corral/corral/internal/mono"
 	"github.com/corral/corral/internal/tasks"
 )
@@ -18,8 +21,8 @@ import (
 const (
 	// maxFailedKeys is how many keys may fail before Warm or Refresh gives up.
 	maxFailedKeys = 10_000
-	// spreadBatch is how many keys the fleet is told of at once.
-	spreadBatch = 1000
+	// announceBatch is how many keys the fleet is told of at once.
+	announceBatch = 1000
 )
 
 // Keys lists keys one at a time, so that there may be any number. An error ends the list.
@@ -58,155 +61,163 @@ func ReportProgress(ctx context.Context, report func(Progress)) context.Context 
 //
 // It goes on past keys that fail, up to 10,000, and returns them in a KeyErrors[K]. It stops when ctx ends.
 func (l *Loader[K, V]) Warm(ctx context.Context, keys Keys[K]) error {
-	return l.sweep(ctx, keys, wantWarm)
+	return newWarmer(l.instance, l.misses, l.keys, flight.Warm).run(ctx, keys)
 }
 
 // Refresh is Warm, but reloads every key. Readers get the old value until the new one is stored, so
 // a hot key is never cold. It is no substitute for Invalidate after a write.
 func (l *Loader[K, V]) Refresh(ctx context.Context, keys Keys[K]) error {
-	return l.sweep(ctx, keys, wantReload)
+	return newWarmer(l.instance, l.misses, l.keys, flight.Refresh).run(ctx, keys)
 }
 
-// sweeping is the account of one Warm or Refresh.
-type sweeping[K comparable] struct {
-	mu       sync.Mutex
-	progress Progress
-	report   func(Progress)
-	failed   KeyErrors[K]
-	untold   []uint64 // keys that the fleet has yet to hear of
+// warmer is one Warm or Refresh.
+type warmer[K comparable] struct {
+	instance *instance.Instance
+	misses   *flight.Engine
+	keys     *keyEncoder[K]
+	policy   flight.Policy
+
+	mu          sync.Mutex
+	progress    Progress
+	report      func(Progress)
+	failed      KeyErrors[K]
+	unannounced []uint64 // keys that the fleet has yet to hear of
 }
 
-func (l *Loader[K, V]) sweep(ctx context.Context, keys Keys[K], want goal) error {
+func newWarmer[K comparable](in *instance.Instance, misses *flight.Engine, keys *keyEncoder[K], policy flight.Policy) *warmer[K] {
+	return &warmer[K]{instance: in, misses: misses, keys: keys, policy: policy, failed: KeyErrors[K]{}}
+}
+
+func (w *warmer[K]) run(ctx context.Context, keys Keys[K]) error {
+	m := w.instance.Meter
 	if keys == nil {
-		return l.wrap("warming", errors.New("the keys function is nil"))
+		return m.Wrap("warming", errors.New("the keys function is nil"))
 	}
-	if err := l.usable(ctx); err != nil {
+	if err := w.instance.Usable(ctx); err != nil {
 		return err
 	}
-	s := &sweeping[K]{failed: KeyErrors[K]{}}
-	s.report, _ = ctx.Value(progressKey{}).(func(Progress))
+	w.report, _ = ctx.Value(progressKey{}).(func(Progress))
 	group, groupCtx := errgroup.WithContext(ctx)
-	group.SetLimit(parallelChunks)
-
-	size := l.chunkSize(want)
-	chunk := make([]K, 0, size)
-	launch := func() {
-		keys := chunk
-		chunk = make([]K, 0, size)
-		group.Go(func() error {
-			return tasks.Protect(func() error { return l.sweepChunk(groupCtx, s, keys, want) })
-		})
+	group.SetLimit(flight.ParallelChunks)
+	listErr := w.eachChunk(groupCtx, keys, func(chunk []K) {
+		group.Go(func() error { return tasks.Protect(func() error { return w.loadChunk(groupCtx, chunk) }) })
+	})
+	if listErr != nil {
+		listErr = m.Wrap("listing the keys", listErr)
 	}
-	listErr := tasks.Protect(func() error {
-		for key, err := range keys(groupCtx) {
-			if err != nil || groupCtx.Err() != nil {
+	loadErr := group.Wait()
+	err := cmp.Or(loadErr, ctx.Err(), listErr, w.announce(w.unannounced))
+	switch {
+	case len(w.failed) == 0:
+		return err
+	case err == nil:
+		return w.failed
+	default:
+		return errors.Join(err, w.failed)
+	}
+}
+
+// eachChunk passes on all the keys that are listed, even if the list ends in an error.
+func (w *warmer[K]) eachChunk(ctx context.Context, keys Keys[K], take func([]K)) error {
+	size := w.misses.ChunkSize(w.policy)
+	chunk := make([]K, 0, size)
+	err := tasks.Protect(func() error {
+		for key, err := range keys(ctx) {
+			if err != nil || ctx.Err() != nil {
 				return err
 			}
-			if chunk = append(chunk, key); len(chunk) == size {
-				launch()
+			chunk = append(chunk, key)
+			if len(chunk) == size {
+				take(chunk)
+				chunk = make([]K, 0, size)
 			}
 		}
 		return nil
 	})
 	if len(chunk) > 0 {
-		launch()
+		take(chunk)
 	}
-	err := group.Wait()
-	if err == nil {
-		err = ctx.Err()
-	}
-	if err == nil && listErr != nil {
-		err = l.wrap("listing the keys", listErr)
-	}
-	if spreadErr := l.spread(s.untold, want); err == nil {
-		err = spreadErr
-	}
-	switch {
-	case len(s.failed) == 0:
-		return err
-	case err == nil:
-		return s.failed
-	default:
-		return errors.Join(err, s.failed)
-	}
+	return err
 }
 
-func (l *Loader[K, V]) sweepChunk(ctx context.Context, s *sweeping[K], keys []K, want goal) error {
-	if err := l.usable(ctx); err != nil {
+func (w *warmer[K]) loadChunk(ctx context.Context, keys []K) error {
+	if err := w.instance.Usable(ctx); err != nil {
 		return err
 	}
-	w := l.windows.Get().(*window[K, V])
-	defer l.recycle(w)
-	var done Progress
+	scratch := newRead()
+	defer scratch.release()
+	var reads []*flight.Read
 	failed := KeyErrors[K]{}
-	tally := func(key K, err error) {
-		if done.Done++; errors.Is(err, l.nulls.err) {
-			done.Missing++
-		} else if err != nil {
+	done := Progress{Done: len(keys)}
+	for _, key := range keys {
+		valid, err := w.keys.passesCheck(key)
+		if valid {
+			err = w.keys.describe(key, scratch)
+		}
+		switch {
+		case err != nil:
 			failed[key] = err
 			done.Failed++
+		case !valid:
+			done.Missing++
+		default:
+			reads = append(reads, w.keys.backgroundRead(key, scratch))
 		}
 	}
-	for _, key := range keys {
-		var a answer[V]
-		if l.check != nil && l.rejectKey(key, &a) {
-			tally(key, a.err)
-		} else {
-			w.add(l, key, want)
-		}
-	}
-	var news []uint64
-	err := w.resolve(ctx, l, want, func(r *read[K, V]) {
-		tally(r.key, r.err)
-		if want == wantReload && (r.err == nil || errors.Is(r.err, l.nulls.err)) || r.err == nil && !l.inFilter(r.hash) {
-			news = append(news, r.hash)
-		}
-	})
-	if err != nil {
+	if err := w.misses.Ensure(ctx, reads, w.policy); err != nil {
 		return err
 	}
-	if news, err = s.add(done, failed, news); err != nil {
-		return l.wrap("warming", err)
+	var news []uint64
+	for _, r := range reads {
+		exists := r.Result.Value != nil
+		if err := cmp.Or(r.Result.Err, r.Result.Unstored); err != nil {
+			failed[r.Key.(K)] = err
+			done.Failed++
+			continue
+		}
+		if !exists {
+			done.Missing++
+		}
+		if w.policy.Reload || exists && !w.inFilter(r.Hash) {
+			news = append(news, r.Hash)
+		}
 	}
-	return l.spread(news, want)
+	news, err := w.count(done, failed, news)
+	if err != nil {
+		return w.instance.Meter.Wrap("warming", err)
+	}
+	return w.announce(news)
 }
 
-func (l *Loader[K, V]) inFilter(hash uint64) bool {
-	now := mono.Now()
-	return l.filter != nil && l.filter.Ready(now) && !l.filter.Rejects(hash, nil, now)
+func (w *warmer[K]) inFilter(hash uint64) bool {
+	filter, now := w.instance.Filter, mono.Now()
+	return filter != nil && filter.Ready(now) && !filter.Rejects(hash, nil, now)
 }
 
-// add enters one chunk in the account, and returns keys for the fleet when there are enough.
-func (s *sweeping[K]) add(done Progress, failed KeyErrors[K], news []uint64) (tell []uint64, err error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.progress = Progress{s.progress.Done + done.Done, s.progress.Missing + done.Missing, s.progress.Failed + done.Failed}
-	for key, err := range failed {
-		s.failed[key] = err
+// count adds up one chunk, and returns keys to announce when there are enough.
+func (w *warmer[K]) count(done Progress, failed KeyErrors[K], news []uint64) (due []uint64, err error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	p := &w.progress
+	p.Done, p.Missing, p.Failed = p.Done+done.Done, p.Missing+done.Missing, p.Failed+done.Failed
+	maps.Copy(w.failed, failed)
+	w.unannounced = append(w.unannounced, news...)
+	if w.report != nil {
+		w.report(*p)
 	}
-	if s.untold = append(s.untold, news...); s.report != nil {
-		s.report(s.progress)
+	if len(w.failed) >= maxFailedKeys {
+		return nil, fmt.Errorf("gave up after %d keys, of which %d failed", p.Done, p.Failed)
 	}
-	if len(s.failed) >= maxFailedKeys {
-		return nil, fmt.Errorf("gave up after %d keys, of which %d failed", s.progress.Done, s.progress.Failed)
+	if len(w.unannounced) >= announceBatch {
+		due, w.unannounced = w.unannounced, nil
 	}
-	if len(s.untold) >= spreadBatch {
-		tell, s.untold = s.untold, nil
-	}
-	return tell, nil
+	return due, nil
 }
 
-// spread adds keys to every Bloom filter and, after a reload, drops them from every local tier.
-func (l *Loader[K, V]) spread(hashes []uint64, want goal) error {
-	if len(hashes) == 0 {
-		return nil
+// announce adds keys to every Bloom filter and, after a reload, drops them from every local tier.
+func (w *warmer[K]) announce(hashes []uint64) error {
+	if w.policy.Reload {
+		return w.instance.Announce(fleet.Reloaded, hashes)
 	}
-	kind := fleet.Found
-	if want == wantReload {
-		kind = fleet.Reloaded
-	}
-	if err := filter.Spread(l.ctx, l.store, l.fleet, kind, hashes); err != nil {
-		return l.wrap("telling the fleet", err)
-	}
-	return nil
+	return w.instance.Announce(fleet.Found, hashes)
 }

@@ -1,4 +1,4 @@
-package corral
+package flight
 
 import (
 	"math"
@@ -12,7 +12,10 @@ import (
 
 // failingKeys paces the loads of keys that keep failing while Redis, which does that for the whole
 // fleet, is out of reach. Keys that share a place forget each other's failures.
-type failingKeys [1024]atomic.Pointer[failure]
+type failingKeys struct {
+	fence  *fence.Table
+	places [1024]atomic.Pointer[failure]
+}
 
 type failure struct {
 	hash  uint64
@@ -21,23 +24,27 @@ type failure struct {
 	mark  fence.Mark
 }
 
-func (t *failingKeys) place(hash uint64) *atomic.Pointer[failure] { return &t[hash%uint64(len(t))] }
+var noFailure failure
 
-func (t *failingKeys) last(fences *fence.Table, hash uint64) *failure {
+func (t *failingKeys) place(hash uint64) *atomic.Pointer[failure] {
+	return &t.places[hash%uint64(len(t.places))]
+}
+
+func (t *failingKeys) last(hash uint64) *failure {
 	f := t.place(hash).Load()
-	if f == nil || f.hash != hash || mono.Now()-f.at > store.FailureMemory || !fences.Stands(&f.mark) {
-		return &failure{}
+	if f == nil || f.hash != hash || mono.Now()-f.at > store.FailureMemory || !t.fence.Stands(&f.mark) {
+		return &noFailure
 	}
 	return f
 }
 
-func (t *failingKeys) resting(fences *fence.Table, hash uint64) bool {
-	f := t.last(fences, hash)
+func (t *failingKeys) backingOff(hash uint64) bool {
+	f := t.last(hash)
 	return mono.Now() < f.at+store.Backoff(f.count)
 }
 
-func (t *failingKeys) failed(fences *fence.Table, hash uint64, mark fence.Mark) {
-	count := min(t.last(fences, hash).count, math.MaxUint8-1) + 1
+func (t *failingKeys) failed(hash uint64, mark fence.Mark) {
+	count := min(t.last(hash).count, math.MaxUint8-1) + 1
 	t.place(hash).Store(&failure{hash, count, mono.Now(), mark})
 }
 

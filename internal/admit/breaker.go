@@ -1,4 +1,4 @@
-package corral
+package admit
 
 import (
 	"context"
@@ -23,22 +23,10 @@ var (
 	errNotCounted  = errors.New("not counted")
 )
 
-// BreakerState is the state of the breaker that gives a failing database a rest.
-type BreakerState uint8
+// State is the state of a breaker.
+type State = gobreaker.State
 
-// The states of the breaker.
-const (
-	// BreakerClosed lets loads through.
-	BreakerClosed = BreakerState(gobreaker.StateClosed)
-	// BreakerHalfOpen lets one load through at a time, to see whether the database is back.
-	BreakerHalfOpen = BreakerState(gobreaker.StateHalfOpen)
-	// BreakerOpen refuses loads.
-	BreakerOpen = BreakerState(gobreaker.StateOpen)
-)
-
-func (s BreakerState) String() string { return gobreaker.State(s).String() }
-
-// breaker is the Guard for a database that fails. Each key counts once in a run of failures, so one
+// breaker is the guard for a database that fails. Each key counts once in a run of failures, so one
 // that always fails can neither open the breaker nor keep it open.
 type breaker struct {
 	circuit *gobreaker.TwoStepCircuitBreaker[struct{}]
@@ -50,21 +38,19 @@ type breaker struct {
 	failing atomic.Bool
 }
 
-func newBreaker(in *instance) *breaker {
-	return &breaker{changed: in.breakerChanged, circuit: gobreaker.NewTwoStepCircuitBreaker[struct{}](gobreaker.Settings{
+func newBreaker(changed func(cause error)) *breaker {
+	return &breaker{changed: changed, circuit: gobreaker.NewTwoStepCircuitBreaker[struct{}](gobreaker.Settings{
 		Timeout:     breakerRest,
 		ReadyToTrip: func(counts gobreaker.Counts) bool { return counts.ConsecutiveFailures >= breakerKeys },
 		IsExcluded:  func(err error) bool { return errors.Is(err, errNotCounted) },
 	})}
 }
 
-func (b *breaker) state() BreakerState { return BreakerState(b.circuit.State()) }
+func (b *breaker) state() State { return b.circuit.State() }
 
-// Admit implements Guard.
-func (b *breaker) Admit(ctx context.Context, load LoadInfo) (func(error), error) {
+func (b *breaker) admit(own *Scope) (func(error), error) {
 	// A nested load is part of one that was admitted, perhaps as the only one.
-	own := frameOf(ctx)
-	if nested, _, _ := own.parent().nesting(own.instance, ""); nested {
+	if nested, _, _ := own.parent().Nesting(own.chain, ""); nested {
 		return nil, nil
 	}
 	if !b.failing.Load() && !b.tripped.Load() {
@@ -74,7 +60,7 @@ func (b *breaker) Admit(ctx context.Context, load LoadInfo) (func(error), error)
 				return
 			}
 			if done, refused := b.circuit.Allow(); refused == nil {
-				b.record(done, load.origin, err)
+				b.record(done, own.Origin, err)
 			}
 		}, nil
 	}
@@ -82,7 +68,7 @@ func (b *breaker) Admit(ctx context.Context, load LoadInfo) (func(error), error)
 	if err != nil {
 		return nil, errBreakerOpen
 	}
-	return func(err error) { b.record(done, load.origin, err) }, nil
+	return func(err error) { b.record(done, own.Origin, err) }, nil
 }
 
 func (b *breaker) record(done func(error), origin uint64, err error) {
@@ -91,10 +77,10 @@ func (b *breaker) record(done func(error), origin uint64, err error) {
 	// Not from gobreaker's callback, which would run users' observers under its lock.
 	switch {
 	case verdict == nil:
-		if b.tripped.Load() && b.state() == BreakerClosed && b.tripped.Swap(false) {
+		if b.tripped.Load() && b.state() == gobreaker.StateClosed && b.tripped.Swap(false) {
 			b.changed(nil)
 		}
-	case !errors.Is(verdict, errNotCounted) && b.state() == BreakerOpen && !b.tripped.Swap(true):
+	case !errors.Is(verdict, errNotCounted) && b.state() == gobreaker.StateOpen && !b.tripped.Swap(true):
 		b.changed(err)
 	}
 }
@@ -106,7 +92,7 @@ func (b *breaker) verdict(origin uint64, err error) error {
 	case err == nil:
 		b.counted = nil
 		b.failing.Store(false)
-	case !blamesKey(err), errors.Is(err, context.Canceled), slices.Contains(b.counted, origin):
+	case !IsFailure(err), errors.Is(err, context.Canceled), slices.Contains(b.counted, origin):
 		return errNotCounted
 	default:
 		b.counted = append(b.counted[max(0, len(b.counted)-4*breakerKeys):], origin)

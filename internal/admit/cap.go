@@ -1,4 +1,4 @@
-package corral
+package admit
 
 import (
 	"context"
@@ -11,7 +11,6 @@ import (
 )
 
 const (
-	maxCap = 1 << 20
 	// The queue has this many places for each slot, and never fewer than minQueue.
 	queuePerSlot = 128
 	minQueue     = 1024
@@ -29,21 +28,8 @@ var (
 	errUrgent = errors.New("a reader is waiting, so the load is no longer background work")
 )
 
-// WithMaxLoads caps this Loader's loads in flight; see LoadCap. The default is 64.
-func WithMaxLoads(n int) Setting {
-	return func(c *config) {
-		c.require(n > 0 && n <= maxCap, "WithMaxLoads: %d is not from 1 to %d", n, maxCap)
-		c.maxLoads = n
-	}
-}
-
-// LoadCap is a Guard that limits loads in flight. Each Loader has its own; give one to several with
-// WithGuard to cap them together, as when they use one connection pool.
-//
-// Loads over the cap wait in a bounded queue. They are refused when it is full, when the wait would
-// be over 3 s, or when no load has ended for a second. Background loads take at most half of the
-// slots, and a load started from within another uses that one's slot.
-type LoadCap struct {
+// Cap limits the loads that run at once.
+type Cap struct {
 	slots      chan struct{}
 	background chan struct{}
 	waiting    atomic.Int64
@@ -51,29 +37,27 @@ type LoadCap struct {
 	meanHold   atomic.Int64
 }
 
-// NewLoadCap returns a cap of n loads. New refuses one whose n is not positive.
-func NewLoadCap(n int) *LoadCap {
-	if n <= 0 {
-		return &LoadCap{}
-	}
-	return &LoadCap{slots: make(chan struct{}, n), background: make(chan struct{}, backgroundShare(n))}
+// NewCap returns a cap of n loads.
+func NewCap(n int) *Cap {
+	return &Cap{slots: make(chan struct{}, n), background: make(chan struct{}, BackgroundShare(n))}
 }
 
-func backgroundShare(slots int) int { return max(1, slots/2) }
+// BackgroundShare is how many of a cap's slots background loads may take.
+func BackgroundShare(slots int) int { return max(1, slots/2) }
 
-// seat is one load's place under a cap: a slot, or the loan of another load's seat.
-type seat struct {
-	limit      *LoadCap
-	from       *seat
+// permit is one load's place under a cap: a slot, or the loan of another load's permit.
+type permit struct {
+	limit      *Cap
+	from       *permit
 	background bool
 	since      time.Duration
 	users      atomic.Int32  // its load, and the one it is lent to, which may outlast it
 	lent       chan struct{} // full while it is lent; made when somebody wants to borrow
 }
 
-// Admit implements Guard.
-func (c *LoadCap) Admit(ctx context.Context, load LoadInfo) (func(error), error) {
-	s, own := &seat{limit: c}, frameOf(ctx)
+// Admit waits for a slot, and returns the function that frees it.
+func (c *Cap) Admit(ctx context.Context, load Load) (func(error), error) {
+	s, own := &permit{limit: c}, ScopeOf(ctx)
 	if load.Background {
 		err := c.take(ctx, c.background, s, own, true)
 		if s.background = err == nil && s.from == nil; err != nil && !errors.Is(err, errUrgent) {
@@ -96,8 +80,8 @@ func (c *LoadCap) Admit(ctx context.Context, load LoadInfo) (func(error), error)
 	return s.leave, nil
 }
 
-// take gets a place in pool, or else borrows a seat for s. Background loads are few, and patient.
-func (c *LoadCap) take(ctx context.Context, pool chan struct{}, s *seat, own *frame, patient bool) error {
+// take gets a place in pool, or else borrows a permit for s. Background loads are few, and patient.
+func (c *Cap) take(ctx context.Context, pool chan struct{}, s *permit, own *Scope, patient bool) error {
 	if own == nil || own.parent() == nil {
 		select {
 		case pool <- struct{}{}:
@@ -108,7 +92,7 @@ func (c *LoadCap) take(ctx context.Context, pool chan struct{}, s *seat, own *fr
 	ahead := c.waiting.Add(1)
 	defer c.waiting.Add(-1)
 	// The load must have time left to run.
-	giveUp := mono.Now() + maxDuration
+	giveUp := mono.Now() + 1000*time.Hour
 	if deadline, ok := ctx.Deadline(); ok {
 		giveUp = mono.Now() + time.Until(deadline)/2
 	}
@@ -122,9 +106,9 @@ func (c *LoadCap) take(ctx context.Context, pool chan struct{}, s *seat, own *fr
 		if pool == c.background && own.urgent() {
 			return errUrgent
 		}
-		var lender *seat
+		var lender *permit
 		if loan = nil; own != nil {
-			if lender = own.seatToBorrow(c); lender != nil {
+			if lender = own.permitToBorrow(c); lender != nil {
 				loan = lender.lent
 			}
 		}
@@ -157,11 +141,11 @@ func (c *LoadCap) take(ctx context.Context, pool chan struct{}, s *seat, own *fr
 }
 
 // stallAfter allows for a database whose loads are slow as a rule.
-func (c *LoadCap) stallAfter() time.Duration {
+func (c *Cap) stallAfter() time.Duration {
 	return min(max(stallTime, 2*time.Duration(c.meanHold.Load())), longestWait)
 }
 
-func (c *LoadCap) refusal(ahead int64, untilStall time.Duration) error {
+func (c *Cap) refusal(ahead int64, untilStall time.Duration) error {
 	slots := int64(cap(c.slots))
 	switch {
 	case untilStall <= 0:
@@ -173,7 +157,7 @@ func (c *LoadCap) refusal(ahead int64, untilStall time.Duration) error {
 }
 
 // borrow completes a loan, unless the lender's load has ended.
-func (s *seat) borrow(lender *seat) bool {
+func (s *permit) borrow(lender *permit) bool {
 	if !lender.users.CompareAndSwap(1, 2) {
 		<-lender.lent
 		return false
@@ -182,7 +166,7 @@ func (s *seat) borrow(lender *seat) bool {
 	return true
 }
 
-func (s *seat) leave(error) {
+func (s *permit) leave(error) {
 	if s.users.Add(-1) > 0 {
 		return
 	}
@@ -199,7 +183,7 @@ func (s *seat) leave(error) {
 	<-c.slots
 }
 
-func (s *seat) leaveBackground() {
+func (s *permit) leaveBackground() {
 	if s.background {
 		<-s.limit.background
 	}

@@ -1,0 +1,104 @@
+package flight
+
+import (
+	"errors"
+	"log/slog"
+	"time"
+
+	"github.com/corral/corral/internal/meter"
+	"github.com/corral/corral/internal/store"
+)
+
+// slowLoad is long enough for other instances to have come to wait.
+const slowLoad = time.Millisecond / 2
+
+// fill ends the flights' leases, storing what there is to store, and brings the local tier into line.
+func (e *Engine) fill(flights []*flight) {
+	leases := make([]*store.Lease, 0, len(flights))
+	for _, f := range flights {
+		switch err := f.result.Err; {
+		case err == nil:
+			e.failing.succeeded(f.demand.Hash)
+		case blamesKey(err):
+			e.failing.failed(f.demand.Hash, f.mark)
+		}
+		if f.lease.Won {
+			e.chooseEnding(f)
+			leases = append(leases, &f.lease)
+		}
+	}
+	e.store.Settle(leases)
+
+	var waitedFor []uint64
+	for _, f := range flights {
+		if f.lease.Waited {
+			waitedFor = append(waitedFor, f.demand.Hash)
+		}
+	}
+	if waitedFor != nil {
+		e.instance.Fleet.Wake(waitedFor)
+	}
+	for _, f := range flights {
+		if f.result.Err == nil {
+			e.reportFill(f)
+			e.updateLocalTier(f)
+		}
+		f.state = finished
+	}
+}
+
+// chooseEnding says what becomes of a lease. After a refusal the key goes back to how it was.
+func (e *Engine) chooseEnding(f *flight) {
+	f.result.token, f.result.stamp = f.lease.Token(), f.lease.Stamp()
+	if err := f.result.Err; err != nil {
+		if blamesKey(err) {
+			f.lease.Fail()
+		}
+		return
+	}
+	if f.query.took > slowLoad {
+		f.lease.Wake = e.instance.Fleet.WakeCall(f.demand.Hash) // saves its waiters a round trip
+	}
+	if f.row.Cacheable && f.row.Value == nil {
+		e.chargeNull(f)
+	}
+	if f.row.Cacheable {
+		f.lease.Fill(&f.row.Record)
+	} else {
+		f.lease.Discard()
+	}
+}
+
+func (e *Engine) chargeNull(f *flight) {
+	f.row.Cacheable = e.nulls.Take(f.demand.Hash)
+	if !f.row.Cacheable {
+		e.meter.Count(meter.NullOverBudget, 1)
+		e.meter.Log(slog.LevelWarn, "so many missing rows are asked for that not all are cached; WithBloom would keep them from the database")
+	}
+}
+
+func (e *Engine) reportFill(f *flight) {
+	if err := f.lease.Err; err != nil {
+		f.result.Unstored = e.meter.Wrap("writing to Redis", err)
+		if f.lease.Won {
+			e.instance.RedisFailed(err)
+		}
+	}
+	if f.lease.Revoked && f.row.Cacheable {
+		e.meter.Count(meter.RevokedFill, 1)
+	}
+}
+
+func (e *Engine) updateLocalTier(f *flight) {
+	deadlines := f.row.Deadlines
+	switch {
+	case f.lease.Stored && f.policy.Local:
+		e.source.Keep(f.key, f.row.Value, f.mark, deadlines, 0)
+	case f.row.Cacheable && f.lease.Err != nil && !errors.Is(f.lease.Err, errNoLease):
+		// Redis does not have it, so it is good for the outage TTL only.
+		deadlines.Ends = min(deadlines.Ends, deadlines.Loaded+e.config.OutageTTL.Milliseconds())
+		e.source.Keep(f.key, f.row.Value, f.mark, deadlines, 0)
+	case !f.lease.Revoked:
+		e.source.Drop(f.key)
+	}
+}

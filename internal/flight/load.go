@@ -1,0 +1,163 @@
+package flight
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/corral/corral/internal/admit"
+	"github.com/corral/corral/internal/instance"
+	"github.com/corral/corral/internal/tasks"
+)
+
+// query is one call of the load or the batch function, with its wait for the guards.
+type query struct {
+	scope  admit.Scope
+	cancel context.CancelFunc
+	pass   admit.Pass
+
+	// The rest belongs to the query's goroutine until it closes done. That goroutine does not touch
+	// the flights, which move on without it after the load timeout.
+	batched bool
+	rows    []Row
+	inputs  []input
+	began   time.Time
+	took    time.Duration
+	err     error
+	done    chan struct{}
+}
+
+// input is what a query needs of one flight, besides its key, and why its row could not be encoded.
+type input struct {
+	caller          context.Context
+	replicaLagUntil int64
+	err             error
+}
+
+// admit takes flights past the guards, as one query.
+func (e *Engine) admit(flights []*flight) {
+	first, q := flights[0], new(query)
+	keys, background := make([]*admit.Key, len(flights)), true
+	for i, f := range flights {
+		keys[i], background = &f.demand, background && f.policy.Background
+		f.query, f.state = q, loading
+	}
+	var ctx context.Context
+	ctx, q.cancel = context.WithTimeout(e.instance.Context, e.config.LoadTimeout)
+	q.scope.Origin = cmp.Or(first.batching.origin, first.demand.Hash)
+	e.guards.Begin(ctx, &q.scope, keys, background)
+	if err := e.guards.Admit(&q.scope, &q.pass); err != nil {
+		q.cancel()
+		e.failLoad(flights, err)
+	}
+}
+
+// load runs a query on a goroutine of its own, which user code may end or never leave, and waits for
+// it as long as the load timeout allows.
+func (e *Engine) load(flights []*flight) {
+	first := flights[0]
+	q, tick := first.query, e.ticks.Add(1)
+	defer q.cancel()
+	q.batched = e.config.BatchSize > 0 && (len(flights) > 1 || first.policy.Batch && !first.batching.singly)
+	q.rows, q.inputs, q.done = make([]Row, len(flights)), make([]input, len(flights)), make(chan struct{})
+	for i, f := range flights {
+		e.flights.update(f, func(l *listing) { l.started = tick })
+		q.rows[i].Key, q.inputs[i] = f.key, input{caller: f.caller, replicaLagUntil: f.lease.ReplicaLagUntil()}
+	}
+	carry := !q.scope.Background && (len(flights) == 1 || !first.batching.merged)
+	e.instance.UserCode.Go(func() {
+		tasks.Finally(func() error { return e.execute(q, carry) }, func(err error) {
+			q.err = err
+			close(q.done)
+		})
+	})
+
+	var err error
+	select {
+	case <-q.done:
+		err = q.err
+	case <-q.scope.Done():
+		err = fmt.Errorf("it outlasted the load timeout of %v: %w", e.config.LoadTimeout, q.scope.Err())
+	}
+	if err != nil && e.instance.Closed() {
+		err = context.Canceled // which says nothing of the database
+	}
+	q.pass.Report(err)
+	switch {
+	case err == nil:
+		for i, f := range flights {
+			e.takeRow(f, i, tick)
+		}
+	case len(flights) > 1 && worthSplitting(err):
+		first.batching.err = err
+		setState(flights, splitting)
+	default:
+		e.failLoad(flights, err)
+	}
+}
+
+// execute asks the database, and makes records of what it says.
+func (e *Engine) execute(q *query, carry bool) (err error) {
+	var ends []func(error)
+	q.began = time.Now()
+	e.meter.LoadStarted()
+	tasks.Finally(func() error {
+		ctx := e.loadContext(q, carry, &ends)
+		if q.batched {
+			return e.source.LoadBatch(ctx, q.rows)
+		}
+		return e.source.Load(ctx, &q.rows[0])
+	}, func(failure error) {
+		// A function that stops at a cancellation may report no rows instead of an error.
+		err, q.took = cmp.Or(failure, q.scope.Err()), time.Since(q.began)
+		e.meter.LoadEnded(len(q.rows), q.scope.Background, q.took, err)
+		for _, end := range slices.Backward(ends) {
+			e.meter.Observe(func() { end(err) })
+		}
+		q.pass.Release(err)
+	})
+	if err != nil {
+		return err
+	}
+	for i := range q.rows {
+		row, in := &q.rows[i], &q.inputs[i]
+		row.Record.LoadedAt = q.began.UnixMilli()
+		in.err = tasks.Protect(func() error { return e.source.Encode(row, in.replicaLagUntil) })
+	}
+	return nil
+}
+
+// takeRow gives f what its query found.
+func (e *Engine) takeRow(f *flight, index int, tick uint64) {
+	row, err := &f.query.rows[index], f.query.inputs[index].err
+	switch {
+	case row.Unsure:
+		f.state = rechecking
+	case err != nil:
+		f.fail(e.meter.Wrap("storing the value", err))
+	default:
+		f.row, f.state = row, filling
+		f.result = Result{
+			Value: row.Value, Uncopyable: row.Uncopyable, Loaded: true, LoadedAt: row.Record.LoadedAt, tick: tick,
+		}
+	}
+}
+
+// failLoad fails flights whose query was refused or gave an error.
+func (e *Engine) failLoad(flights []*flight, err error) {
+	err = e.meter.Wrap("load", err)
+	if e.instance.Closed() {
+		err = instance.ErrClosed
+	}
+	for _, f := range flights {
+		f.fail(err)
+		// A guard that refused background work may admit the same load for a reader.
+		f.result.inconclusive = f.policy.Background && errors.Is(err, admit.ErrOverloaded)
+	}
+}
+
+// blamesKey reports whether an error counts as a failure of the keys that were being loaded.
+func blamesKey(err error) bool { return admit.IsFailure(err) && !errors.Is(err, instance.ErrClosed) }

@@ -1,0 +1,173 @@
+package flight
+
+import (
+	"context"
+	"errors"
+
+	"github.com/corral/corral/internal/fence"
+	"github.com/corral/corral/internal/store"
+)
+
+// Policy is what a caller wants of a key.
+type Policy struct {
+	// Background work wants the key in Redis, and needs no answer. It never loads without the mutex.
+	Background bool
+	// Reload takes nothing that was cached or loading before the call.
+	Reload bool
+	// Yield leaves the key alone if somebody else is loading it, or if it is backing off.
+	Yield bool
+	// Batch uses the batch function even for one key, and does not wait for other keys.
+	Batch bool
+	// Local puts the value in the local tier.
+	Local bool
+}
+
+// The policies of the Loader's methods, and of a refresh that a read sets off.
+var (
+	Get     = Policy{Local: true}
+	GetMany = Policy{Local: true, Batch: true}
+	Warm    = Policy{Background: true, Batch: true}
+	Refresh = Policy{Background: true, Batch: true, Reload: true}
+	renewal = Policy{Background: true, Batch: true, Yield: true, Local: true}
+)
+
+// Read is one caller's read of one key, once it has got past this process's memory.
+type Read struct {
+	// The caller sets Hash, View.Key and View.Tags before Lookup.
+	Hash uint64
+	View store.View
+	Mark fence.Mark
+
+	// The caller sets Key before Fetch, and Fallback to that of the record in View, if there is one.
+	Key      any
+	Fallback int64
+
+	// Result is nil until the read has its answer. It is shared, so do not change it.
+	Result *Result
+
+	began  uint64 // the tick
+	flight *flight
+	cause  context.Context // the read behind a refresh
+	// wantsOwn asks for a load that is not shared, because its value cannot be copied.
+	wantsOwn bool
+	// known holds the tokens in Redis when a Refresh began: loads too early to count as its own.
+	known [2]uint64
+
+	// Room for a batch of one, which saves two allocations.
+	alone [1]*Read
+	views [1]*store.View
+}
+
+// Alone returns r as a batch of one.
+func (r *Read) Alone() []*Read {
+	r.alone[0] = r
+	return r.alone[:]
+}
+
+// Result is how a flight ended.
+type Result struct {
+	// Value is nil if there is no such row. Callers get copies of it, unless it is Uncopyable: then
+	// only one read has this result.
+	Value      any
+	Uncopyable bool
+	Err        error
+
+	// Loaded says that the value came from a load in this process, not from Redis.
+	Loaded bool
+	// LoadedAt is the Unix millisecond at which its load began.
+	LoadedAt int64
+	Stale    bool
+	// Unstored is why Redis does not have the value, if Redis is to blame.
+	Unstored error
+
+	// The result is current as of tick, and came from the lease with this token and stamp.
+	tick, token, stamp uint64
+	// inconclusive sends readers round again: a background flight gave up.
+	inconclusive bool
+}
+
+// Lookup begins reads by asking Redis. It returns an error only if ctx ends.
+func (e *Engine) Lookup(ctx context.Context, reads []*Read) error {
+	tick := e.ticks.Load()
+	for _, r := range reads {
+		r.began = tick
+	}
+	return e.lookup(ctx, reads)
+}
+
+func (e *Engine) lookup(ctx context.Context, reads []*Read) error {
+	if len(reads) == 0 {
+		return nil
+	}
+	views := reads[0].views[:0]
+	if len(reads) > 1 {
+		views = make([]*store.View, 0, len(reads))
+	}
+	for _, r := range reads {
+		r.Mark = e.instance.BeforeLookup(r.Hash, &r.View)
+		views = append(views, &r.View)
+	}
+	if err := e.store.Lookup(ctx, views); err != nil {
+		return err
+	}
+	for _, v := range views {
+		if v.Err != nil || v.Damaged {
+			e.reportTrouble(v)
+		}
+	}
+	return nil
+}
+
+func (e *Engine) reportTrouble(v *store.View) {
+	switch {
+	case v.Damaged:
+		e.meter.DamagedEntry(errors.New("the key holds something that is not an entry"))
+	case !errors.Is(v.Err, store.ErrPendingInvalidation):
+		e.instance.RedisFailed(v.Err)
+	}
+}
+
+// cached returns the record in v as a result, whatever its age, or nil if there is none or it is damaged.
+func (e *Engine) cached(key any, v *store.View) (*Result, Deadlines) {
+	record := v.Record()
+	if record == nil {
+		return nil, Deadlines{}
+	}
+	value, deadlines, ok := e.source.Decode(key, record, v.Now)
+	if !ok {
+		return nil, Deadlines{}
+	}
+	return &Result{
+		Value: value, LoadedAt: record.LoadedAt, Stale: v.Now >= deadlines.Expires, token: record.Token, stamp: record.Stamp,
+	}, deadlines
+}
+
+// sawLease reports whether this lease stood when r looked at Redis.
+func (r *Read) sawLease(token, stamp uint64) bool {
+	return token != 0 && token == r.View.Holder() && stamp == r.View.HolderStamp()
+}
+
+// accepts reports whether the result of r's flight is new enough for r. Joining the flight did not
+// prove that: it may have read an old row from Redis before r began, and not yet have ended.
+func (r *Read) accepts(result *Result, policy Policy) bool {
+	later := result.tick > r.began
+	switch {
+	case result.inconclusive:
+		return policy.Background
+	case result.Err != nil:
+		return true
+	case !policy.Reload:
+		return later || r.sawLease(result.token, result.stamp)
+	case result.Loaded:
+		return later
+	default:
+		return later && result.token != r.known[0] && result.token != r.known[1]
+	}
+}
+
+func recordToken(v *store.View) uint64 {
+	if record := v.Record(); record != nil {
+		return record.Token
+	}
+	return 0
+}

@@ -1,0 +1,154 @@
+package flight
+
+import (
+	"cmp"
+	"context"
+	"sync"
+
+	"github.com/corral/corral/internal/admit"
+	"github.com/corral/corral/internal/store"
+	"github.com/corral/corral/internal/tasks"
+)
+
+// table lists the flights by key. A key has at most three: two whose loads have started, and one that
+// takes all later callers.
+type table struct {
+	shards [64]shard
+}
+
+type shard struct {
+	sync.Mutex
+	byHash map[uint64]*flight
+}
+
+// listing is what others need to know of a flight. Its shard's lock guards it.
+type listing struct {
+	// private keeps the flight out of the table: it loads for one caller, at once and without a lease.
+	private bool
+	next    *flight
+
+	started      uint64 // the tick at which its load began
+	token, stamp uint64 // of its lease
+	ticket       store.Ticket
+	wake         chan struct{}
+}
+
+func (t *table) lock(hash uint64) *shard {
+	s := &t.shards[hash>>58]
+	s.Lock()
+	return s
+}
+
+// joinOrStart puts r on a flight, and reports whether that is a new one, which the caller must run.
+func (t *table) joinOrStart(ctx context.Context, r *Read, policy Policy, parent *admit.Scope, mayWait bool) (isNew bool) {
+	s := t.lock(r.Hash)
+	defer s.Unlock()
+	private := r.wantsOwn || !mayWait && (s.byHash[r.Hash] != nil || r.View.Holder() != 0)
+	for f := s.byHash[r.Hash]; f != nil && !private; f = f.listing.next {
+		if r.mayJoin(f, policy) {
+			r.flight = f
+			f.demand.Joined(!policy.Background, parent)
+			return false
+		}
+	}
+	f := &flight{
+		key: r.Key, policy: policy, caller: cmp.Or(r.cause, ctx), view: r.View, mark: r.Mark, done: make(chan struct{}),
+		demand:  admit.Key{Hash: r.Hash, Text: r.View.Key, Parent: parent},
+		listing: listing{private: private}, wait: waitHistory{rejected: recordToken(&r.View)},
+	}
+	r.flight = f
+	if private {
+		return true
+	}
+	if s.byHash == nil {
+		s.byHash = map[uint64]*flight{}
+	}
+	f.listing.next, s.byHash[r.Hash] = s.byHash[r.Hash], f
+	return true
+}
+
+// mayJoin is the join rule. Joining any flight of the key would break the promise about writes: a load
+// that began before the read did may have seen a row that has been invalidated since. So a read joins
+// only a load that starts after the read began, or one whose lease it has just seen standing in Redis.
+func (r *Read) mayJoin(f *flight, policy Policy) bool {
+	startsLater := f.listing.started == 0 || f.listing.started > r.began
+	return f.demand.Text == r.View.Key && (startsLater || !policy.Reload && r.sawLease(f.listing.token, f.listing.stamp))
+}
+
+// update changes f's listing.
+func (t *table) update(f *flight, change func(*listing)) {
+	s := t.lock(f.demand.Hash)
+	defer s.Unlock()
+	change(&f.listing)
+}
+
+// others returns how many more flights f's key has.
+func (t *table) others(f *flight) (count int) {
+	s := t.lock(f.demand.Hash)
+	defer s.Unlock()
+	for other := s.byHash[f.demand.Hash]; other != nil; other = other.listing.next {
+		if other != f && other.demand.Text == f.demand.Text {
+			count++
+		}
+	}
+	return count
+}
+
+// finish is the one place where flights end.
+func (t *table) finish(flights []*flight) {
+	for _, f := range flights {
+		if !f.listing.private {
+			t.remove(f)
+		}
+		close(f.done)
+	}
+}
+
+func (t *table) remove(f *flight) {
+	hash := f.demand.Hash
+	s := t.lock(hash)
+	defer s.Unlock()
+	first := s.byHash[hash]
+	at := &first
+	for *at != f {
+		at = &(*at).listing.next
+	}
+	*at = f.listing.next
+	if first == nil {
+		delete(s.byHash, hash)
+		return
+	}
+	s.byHash[hash] = first
+	wakeFrom(first)
+}
+
+func (t *table) wake(hashes []uint64) {
+	for _, hash := range hashes {
+		s := t.lock(hash)
+		wakeFrom(s.byHash[hash])
+		s.Unlock()
+	}
+	if len(hashes) == 0 {
+		t.each(func(l *listing) { tasks.Signal(l.wake) })
+	}
+}
+
+func wakeFrom(first *flight) {
+	for f := first; f != nil; f = f.listing.next {
+		tasks.Signal(f.listing.wake)
+	}
+}
+
+// each calls visit for every flight, under its lock.
+func (t *table) each(visit func(*listing)) {
+	for i := range t.shards {
+		s := &t.shards[i]
+		s.Lock()
+		for _, first := range s.byHash {
+			for f := first; f != nil; f = f.listing.next {
+				visit(&f.listing)
+			}
+		}
+		s.Unlock()
+	}
+}
