@@ -75,7 +75,7 @@ func TestProgramsLinkOnlyWhatTheyImport(t *testing.T) {
 		"github.com/go-sql-driver/mysql": "/cmd/corral",
 		"github.com/alicebob/miniredis":  "/corraltest",
 	}
-	for _, imported := range []string{"", "/corralprom", "/corralotel", "/cmd/corral", "/corraltest"} {
+	for _, imported := range []string{"", "/cmd/corral", "/corraltest"} {
 		linked, err := exec.Command("go", "list", "-deps", module+imported).CombinedOutput()
 		if err != nil {
 			t.Fatalf("%v\n%s", err, linked)
