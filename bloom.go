@@ -15,10 +15,10 @@ import (
 // WithKeyCheck rejects keys that cannot exist, such as negative ids. They are not found, at no cost
 // to Redis or the database.
 func WithKeyCheck[V any, K comparable](valid func(K) bool) Option[K, V] {
-	return func(c *config) {
-		c.require(valid != nil, "WithKeyCheck: the function is nil")
+	return option("WithKeyCheck", func(c *config) {
+		c.require(valid != nil, "the function is nil")
 		c.keyCheck = valid
-	}
+	})
 }
 
 // WithBloom rejects keys that are not in the database, without asking Redis. keys lists all that are,
@@ -28,17 +28,17 @@ func WithKeyCheck[V any, K comparable](valid func(K) bool) Option[K, V] {
 // whenever it may be behind, every key is let through. Invalidate adds its keys on every instance;
 // InvalidateTags lets all keys with the tag through until the next rebuild.
 func WithBloom[V any, K comparable](capacity int, keys Keys[K], options ...BloomOption) Option[K, V] {
-	return func(c *config) {
+	return option("WithBloom", func(c *config) {
 		c.require(capacity > 0 && capacity <= filter.MaxCapacity,
-			"WithBloom: a capacity of %d is not from 1 to %d", capacity, filter.MaxCapacity)
-		c.require(keys != nil, "WithBloom: the keys function is nil")
+			"a capacity of %d is not from 1 to %d", capacity, filter.MaxCapacity)
+		c.require(keys != nil, "the keys function is nil")
 		c.bloom = bloomConfig{keys: keys, Config: filter.Config{
 			Capacity: uint64(capacity), FalsePositives: 0.001, RebuildEvery: time.Hour, ProbeEvery: 200 * time.Millisecond,
 		}}
-		for _, option := range options {
-			c.apply(option.set)
+		for _, o := range options {
+			c.apply(o.set)
 		}
-	}
+	})
 }
 
 type bloomConfig struct {
@@ -51,23 +51,23 @@ type BloomOption struct{ set Setting }
 
 // BloomFalsePositives sets the share of absent keys that a full filter lets through. The default is 0.001.
 func BloomFalsePositives(rate float64) BloomOption {
-	return BloomOption{func(c *config) {
-		c.require(rate >= 1e-9 && rate <= 0.5, "BloomFalsePositives: %v is not from 1e-9 to 0.5 (0.1%% is 0.001)", rate)
+	return BloomOption{option("BloomFalsePositives", func(c *config) {
+		c.require(rate >= 1e-9 && rate <= 0.5, "%v is not from 1e-9 to 0.5 (0.1%% is 0.001)", rate)
 		c.bloom.FalsePositives = rate
-	}}
+	})}
 }
 
 // BloomRebuildEvery sets how often the fleet scans the keys again, which drops deleted rows and finds
 // those inserted without Invalidate. The default is an hour.
 func BloomRebuildEvery(d time.Duration) BloomOption {
-	return BloomOption{func(c *config) { c.bloom.RebuildEvery = c.duration("BloomRebuildEvery", d, positive) }}
+	return BloomOption{option("BloomRebuildEvery", func(c *config) { c.bloom.RebuildEvery = c.duration(d, positive) })}
 }
 
 // BloomProbeEvery loads one rejected key in each d, on each instance, in the background. If its row
 // exists it is added, and if no Invalidate follows, the filter is opened and rebuilt. The default is
 // 200 ms; zero loads none.
 func BloomProbeEvery(d time.Duration) BloomOption {
-	return BloomOption{func(c *config) { c.bloom.ProbeEvery = c.duration("BloomProbeEvery", d, orZero) }}
+	return BloomOption{option("BloomProbeEvery", func(c *config) { c.bloom.ProbeEvery = c.duration(d, orZero) })}
 }
 
 // bloomFor returns the configuration of the Loader's filter, or nil if it has none.

@@ -26,19 +26,21 @@ const (
 //
 // The functions are given a pointer: V itself if it is one, and otherwise a *V.
 func WithCodec[T any](marshal func(T) ([]byte, error), unmarshal func([]byte, T) error) Setting {
-	return func(c *config) {
-		c.require(marshal != nil && unmarshal != nil, "WithCodec: a function is nil")
+	return option("WithCodec", func(c *config) {
+		c.require(marshal != nil && unmarshal != nil, "a function is nil")
 		c.userCodec = &userCodec{
 			takes:     reflect.TypeFor[T](),
 			marshal:   func(pointer any) ([]byte, error) { return marshal(pointer.(T)) },
 			unmarshal: func(data []byte, pointer any) error { return unmarshal(data, pointer.(T)) },
 		}
-	}
+	})
 }
 
 // WithSharedValues lets callers share one copy of a value, which saves making one for each. No caller
 // may then change a value, or anything it points to.
-func WithSharedValues() Setting { return func(c *config) { c.sharedValues = true } }
+func WithSharedValues() Setting {
+	return option("WithSharedValues", func(c *config) { c.sharedValues = true })
+}
 
 type userCodec struct {
 	takes     reflect.Type

@@ -34,23 +34,23 @@ type LoadInfo struct {
 
 // WithGuard adds a guard. A load passes the breaker, then these in the order given, then the load cap.
 func WithGuard(guard Guard) Setting {
-	return func(c *config) {
+	return option("WithGuard", func(c *config) {
 		limit, isCap := guard.(*LoadCap)
-		c.require(guard != nil, "WithGuard: the guard is nil")
-		c.require(!isCap || limit != nil && limit.limit != nil, "WithGuard: a LoadCap must come from NewLoadCap, with a positive size")
+		c.require(guard != nil, "the guard is nil")
+		c.require(!isCap || limit != nil && limit.limit != nil, "a LoadCap must come from NewLoadCap, with a positive size")
 		// A load that took two slots of one cap could wait for itself.
 		if !isCap || !slices.Contains(c.userGuards, guard) {
 			c.userGuards = append(c.userGuards, guard)
 		}
-	}
+	})
 }
 
 // WithMaxLoads caps this Loader's loads in flight; see LoadCap. The default is 64.
 func WithMaxLoads(n int) Setting {
-	return func(c *config) {
-		c.require(n > 0 && n <= maxCap, "WithMaxLoads: %d is not from 1 to %d", n, maxCap)
+	return option("WithMaxLoads", func(c *config) {
+		c.require(n > 0 && n <= maxCap, "%d is not from 1 to %d", n, maxCap)
 		c.maxLoads = n
-	}
+	})
 }
 
 // LoadCap is a Guard that limits loads in flight. Each Loader has its own; give one to several with

@@ -3,6 +3,8 @@ package corral
 import (
 	"context"
 	"errors"
+	"log/slog"
+	"slices"
 	"sync"
 
 	"github.com/redis/go-redis/v9"
@@ -42,9 +44,12 @@ type Invalidator[K comparable] struct {
 	detach    func()
 }
 
+var invalidatorOptions = []string{"WithKeyFunc", "WithRedisTimeout", "WithReplicaLag", "WithLogger", "WithObserver"}
+
 // NewInvalidator returns an Invalidator for the Loaders called name. Of the options it uses
 // WithKeyFunc (as WithKeyFunc[any]), WithRedisTimeout, WithReplicaLag, WithLogger and WithObserver.
-// If the Loaders spell their keys differently, its Invalidate says so in an error.
+// It takes the others, so that it can share Settings with a Loader, and logs that they have no effect.
+// If the Loaders give their keys other texts, its Invalidate says so in an error.
 func NewInvalidator[K comparable](rdb redis.UniversalClient, name string, options ...Option[K, any]) (*Invalidator[K], error) {
 	c, err := configure(name, options)
 	if err != nil {
@@ -57,6 +62,10 @@ func NewInvalidator[K comparable](rdb redis.UniversalClient, name string, option
 	v, err := newInvalidator(rdb, c, keys, c.instanceConfig())
 	if err != nil {
 		return nil, meter.Wrap(name, "NewInvalidator", err)
+	}
+	unused := slices.DeleteFunc(c.given, func(name string) bool { return slices.Contains(invalidatorOptions, name) })
+	if len(unused) > 0 {
+		c.meter.Log(slog.LevelWarn, "some options have no effect on an Invalidator", "options", unused)
 	}
 	v.start(func([]uint64) {}, v.Stats)
 	return v, nil

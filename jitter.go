@@ -9,7 +9,7 @@ import (
 // WithJitter shortens each lifetime by up to this share of it, so that entries written together do
 // not expire together. The default is 0.1; zero switches it off.
 func WithJitter(fraction float64) Setting {
-	return func(c *config) { c.jitter = c.share("WithJitter", fraction) }
+	return option("WithJitter", func(c *config) { c.jitter = c.share(fraction) })
 }
 
 // jitter steps through its range by the golden ratio. Any run of writes is then spread evenly,

@@ -18,19 +18,19 @@ const maxTags = 64
 // structs need none. Two keys with one text share an entry, and every Loader and Invalidator of the
 // name must use the same function. It is also called with a few made-up keys, to compare spellings.
 func WithKeyFunc[V any, K comparable](text func(K) string) Option[K, V] {
-	return func(c *config) {
-		c.require(text != nil, "WithKeyFunc: the function is nil")
+	return option("WithKeyFunc", func(c *config) {
+		c.require(text != nil, "the function is nil")
 		c.keyFunc = text
-	}
+	})
 }
 
 // WithTags gives each key tags, such as its tenant or region, for InvalidateTags. They must depend
 // on the key alone. A key may have up to 64, and each costs a read of it one more key in its batch.
 func WithTags[V any, K comparable](tags func(K) []string) Option[K, V] {
-	return func(c *config) {
-		c.require(tags != nil, "WithTags: the function is nil")
+	return option("WithTags", func(c *config) {
+		c.require(tags != nil, "the function is nil")
 		c.tags = tags
-	}
+	})
 }
 
 // keyEncoder holds what is particular to a key type.

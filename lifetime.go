@@ -12,7 +12,7 @@ import (
 
 // WithTTL sets how long a value is served, counted from the start of its load. The default is 10 minutes.
 func WithTTL(d time.Duration) Setting {
-	return func(c *config) { c.ttl = c.duration("WithTTL", d, positive) }
+	return option("WithTTL", func(c *config) { c.ttl = c.duration(d, positive) })
 }
 
 // Lifetime says how one value is cached. The zero Lifetime means the Loader's own settings.
@@ -27,10 +27,10 @@ type Lifetime struct {
 
 // WithLifetime chooses a lifetime for each value that is loaded. Jitter applies to it.
 func WithLifetime[K comparable, V any](choose func(K, V) Lifetime) Option[K, V] {
-	return func(c *config) {
-		c.require(choose != nil, "WithLifetime: the function is nil")
+	return option("WithLifetime", func(c *config) {
+		c.require(choose != nil, "the function is nil")
 		c.lifetime = choose
-	}
+	})
 }
 
 // lifetimes gives records their lifetimes, and reads them back.

@@ -19,24 +19,24 @@ const maxBatchSize = 10_000
 // out of its map. GetMany, Warm and Refresh use it, and single misses and due refreshes that coincide
 // are merged into it. If a batch fails, it is split to find the key at fault.
 func WithBatch[K comparable, V any](load func(context.Context, []K) (map[K]V, error)) Option[K, V] {
-	return func(c *config) {
-		c.require(load != nil, "WithBatch: the function is nil")
+	return option("WithBatch", func(c *config) {
+		c.require(load != nil, "the function is nil")
 		c.batch = load
-	}
+	})
 }
 
 // WithBatchSize sets the most keys that the batch function is given at once. The default is 100.
 func WithBatchSize(keys int) Setting {
-	return func(c *config) {
-		c.require(keys > 0 && keys <= maxBatchSize, "WithBatchSize: %d is not from 1 to %d", keys, maxBatchSize)
+	return option("WithBatchSize", func(c *config) {
+		c.require(keys > 0 && keys <= maxBatchSize, "%d is not from 1 to %d", keys, maxBatchSize)
 		c.batchSize = keys
-	}
+	})
 }
 
 // WithLoadTimeout bounds one call of the load or batch function, with its wait for the guards. The
 // default is 10 s. Its callers get an error at that time, even if the function ignores its context.
 func WithLoadTimeout(d time.Duration) Setting {
-	return func(c *config) { c.loadTimeout = c.duration("WithLoadTimeout", d, positive) }
+	return option("WithLoadTimeout", func(c *config) { c.loadTimeout = c.duration(d, positive) })
 }
 
 // WithLoadContext carries chosen values, such as a trace or a logger, from a caller's context to the
@@ -44,10 +44,10 @@ func WithLoadTimeout(d time.Duration) Setting {
 // since a transaction or a tenant among them would put the wrong rows in the cache for everyone.
 // It is not called for background loads, or for those merged from several callers.
 func WithLoadContext(carry func(load, caller context.Context) context.Context) Setting {
-	return func(c *config) {
-		c.require(carry != nil, "WithLoadContext: the function is nil")
+	return option("WithLoadContext", func(c *config) {
+		c.require(carry != nil, "the function is nil")
 		c.loadContext = carry
-	}
+	})
 }
 
 // source is the typed side of a load: the user's functions, and how their values are stored. It

@@ -26,13 +26,13 @@ const (
 // them. Invalidate waits until every such tier in the fleet has dropped the key, so a local hit is
 // as current as one from Redis. It needs pub/sub; without it the tier is bypassed.
 func WithLocal(entries int, options ...LocalOption) Setting {
-	return func(c *config) {
-		c.require(entries > 0 && entries <= maxLocalEntries, "WithLocal: %d entries is not from 1 to %d", entries, maxLocalEntries)
+	return option("WithLocal", func(c *config) {
+		c.require(entries > 0 && entries <= maxLocalEntries, "%d entries is not from 1 to %d", entries, maxLocalEntries)
 		c.local = localConfig{entries: entries, bytes: defaultLocalBytes}
-		for _, option := range options {
-			c.apply(option.set)
+		for _, o := range options {
+			c.apply(o.set)
 		}
-	}
+	})
 }
 
 type localConfig struct {
@@ -45,16 +45,16 @@ type LocalOption struct{ set Setting }
 
 // LocalMaxBytes bounds the estimated heap of the local tier's values. The default is 256 MiB.
 func LocalMaxBytes(bytes int64) LocalOption {
-	return LocalOption{func(c *config) {
-		c.require(bytes > 0, "LocalMaxBytes: %d is not positive", bytes)
+	return LocalOption{option("LocalMaxBytes", func(c *config) {
+		c.require(bytes > 0, "%d is not positive", bytes)
 		c.local.bytes = bytes
-	}}
+	})}
 }
 
 // WithOutageTTL sets how old a local value may be, from the start of its load, while Redis is out of
 // reach and invalidations cannot arrive. The default is a second; zero sends every such read to the database.
 func WithOutageTTL(d time.Duration) Setting {
-	return func(c *config) { c.outageTTL = c.duration("WithOutageTTL", d, orZero) }
+	return option("WithOutageTTL", func(c *config) { c.outageTTL = c.duration(d, orZero) })
 }
 
 // localEntry is a value in the local tier. Its times are on the mono clock. It is not generic, because

@@ -10,25 +10,25 @@ import (
 // WithNullTTL sets how long "not found" is cached. The default is a minute, or the TTL if that is
 // shorter; a value above the TTL is refused, and zero switches null caching off.
 func WithNullTTL(d time.Duration) Setting {
-	return func(c *config) { c.nullTTL = c.duration("WithNullTTL", d, orZero) }
+	return option("WithNullTTL", func(c *config) { c.nullTTL = c.duration(d, orZero) })
 }
 
 // WithNotFound adds to the errors by which a load function says that a row does not exist;
 // ErrNotFound and sql.ErrNoRows always do. The error that Get gives for a missing row matches them all.
 func WithNotFound(sentinels ...error) Setting {
-	return func(c *config) {
-		c.require(!slices.Contains(sentinels, nil), "WithNotFound: an error is nil")
+	return option("WithNotFound", func(c *config) {
+		c.require(!slices.Contains(sentinels, nil), "an error is nil")
 		c.notFound = append(c.notFound, sentinels...)
-	}
+	})
 }
 
 // WithNotFoundFunc is WithNotFound for errors that have no sentinel, such as ent's. Callers test for
 // a missing row with ErrNotFound, since the original error is not cached.
 func WithNotFoundFunc(isNotFound func(error) bool) Setting {
-	return func(c *config) {
-		c.require(isNotFound != nil, "WithNotFoundFunc: the function is nil")
+	return option("WithNotFoundFunc", func(c *config) {
+		c.require(isNotFound != nil, "the function is nil")
 		c.notFoundFuncs = append(c.notFoundFuncs, isNotFound)
-	}
+	})
 }
 
 // notFoundError is the error for a missing row. It matches each sentinel in force.

@@ -29,16 +29,16 @@ type Observer struct {
 
 // WithObserver adds an observer.
 func WithObserver(observer Observer) Setting {
-	return func(c *config) { c.observers = append(c.observers, observer) }
+	return option("WithObserver", func(c *config) { c.observers = append(c.observers, observer) })
 }
 
 // WithLogger sets where changes of state are logged. The default is slog.Default. Each message
 // appears at most once or twice in 10 s, and none holds a cached value.
 func WithLogger(logger *slog.Logger) Setting {
-	return func(c *config) {
-		c.require(logger != nil, "WithLogger: the logger is nil (slog.DiscardHandler gives silence)")
+	return option("WithLogger", func(c *config) {
+		c.require(logger != nil, "the logger is nil (slog.DiscardHandler gives silence)")
 		c.logger = logger
-	}
+	})
 }
 
 // Event is something that happened Count times. It never holds a key or a value.

@@ -49,6 +49,7 @@ type config struct {
 	loadTimeout         time.Duration
 	redisTimeout        time.Duration
 	maxLoads, batchSize int
+	mutexOff            bool
 	sharedValues        bool
 	local               localConfig
 	bloom               bloomConfig
@@ -63,6 +64,8 @@ type config struct {
 	// Functions of K and V, which a config cannot name. See typed.
 	batch, lifetime, keyFunc, keyCheck, tags any
 
+	given    []string // the names of the options
+	current  string   // the one that is being applied
 	problems []error
 
 	// configure sets these from the name.
@@ -80,13 +83,16 @@ func configure[K comparable, V any](name string, options []Option[K, V]) (*confi
 		maxLoads: 64, batchSize: 100, loadTimeout: 10 * time.Second, redisTimeout: 200 * time.Millisecond,
 		logger: slog.Default(),
 	}
-	for _, option := range options {
-		c.apply(option)
+	for _, o := range options {
+		c.apply(o)
 	}
 	if c.nullTTL == unset {
 		c.nullTTL = min(time.Minute, c.ttl)
 	}
 	c.require(c.nullTTL <= c.ttl, "WithNullTTL: %v is above the TTL of %v", c.nullTTL, c.ttl)
+	if c.mutexOff {
+		c.maxWait = 0
+	}
 	if c.maxWait == unset {
 		c.maxWait = c.loadTimeout
 	}
@@ -116,6 +122,16 @@ func (c *config) flightConfig() flight.Config {
 	return config
 }
 
+// option gives a setting its name, for errors and for the log.
+func option(name string, set Setting) Setting {
+	return func(c *config) {
+		outer := c.current
+		c.current, c.given = name+": ", append(c.given, name)
+		set(c)
+		c.current = outer
+	}
+}
+
 func (c *config) apply(setting Setting) {
 	c.require(setting != nil, "an option is nil")
 	if setting != nil {
@@ -125,7 +141,7 @@ func (c *config) apply(setting Setting) {
 
 func (c *config) require(ok bool, format string, args ...any) {
 	if !ok {
-		c.problems = append(c.problems, fmt.Errorf(format, args...))
+		c.problems = append(c.problems, fmt.Errorf(c.current+format, args...))
 	}
 }
 
@@ -164,26 +180,26 @@ func (s span) check(d time.Duration) error {
 	return nil
 }
 
-func (c *config) duration(option string, d time.Duration, s span) time.Duration {
+func (c *config) duration(d time.Duration, s span) time.Duration {
 	err := s.check(d)
-	c.require(err == nil, "%s: %v", option, err)
+	c.require(err == nil, "%v", err)
 	return d
 }
 
-func (c *config) share(option string, share float64) float64 {
-	c.require(share >= 0 && share < 1, "%s: %v is not from 0 to below 1 (a tenth is 0.1)", option, share)
+func (c *config) share(share float64) float64 {
+	c.require(share >= 0 && share < 1, "%v is not from 0 to below 1 (a tenth is 0.1)", share)
 	return share
 }
 
 // WithRedisTimeout sets how long one round trip to Redis may take before the node counts as down
 // and reads go to the database. The default is 200 ms. It applies whatever timeouts the client has.
 func WithRedisTimeout(d time.Duration) Setting {
-	return func(c *config) { c.redisTimeout = c.duration("WithRedisTimeout", d, positive) }
+	return option("WithRedisTimeout", func(c *config) { c.redisTimeout = c.duration(d, positive) })
 }
 
 // WithReplicaLag is for load functions that read a replica which may be up to d behind. Nothing
 // loaded within d after an invalidation then stays cached beyond that time. Allow in d for the
 // difference between the instances' clocks. Writers learn d from the fleet's Loaders.
 func WithReplicaLag(d time.Duration) Setting {
-	return func(c *config) { c.replicaLag = c.duration("WithReplicaLag", d, orZero) }
+	return option("WithReplicaLag", func(c *config) { c.replicaLag = c.duration(d, orZero) })
 }

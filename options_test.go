@@ -6,6 +6,9 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"reflect"
+	"regexp"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -134,4 +137,84 @@ func TestObserverHearsWhatStatsCounts(t *testing.T) {
 	}
 	equal(w, "detached", detached, true)
 	equal(w, "a value in the log", strings.Contains(w.logs.String(), "as loaded"), false)
+}
+
+func TestALaterOptionWins(t *testing.T) {
+	for name, c := range map[string]struct {
+		options []option
+		waits   bool
+	}{
+		"mutex off and on":      {[]option{corral.WithMutex(0), corral.WithMutex(3 * time.Second)}, true},
+		"mutex off, and a wait": {[]option{corral.WithMutex(0), corral.WithMaxWait(time.Hour)}, true},
+		"a wait, and mutex off": {[]option{corral.WithMaxWait(time.Hour), corral.WithMutex(0)}, false},
+		"no wait, and a lease":  {[]option{corral.WithMaxWait(0), corral.WithMutex(time.Hour)}, false},
+	} {
+		t.Run(name, func(t *testing.T) {
+			w := simpleWorld(t)
+			a, b, g := w.instance(), w.instance(c.options...), w.db.hold(t, 1)
+			holder := start(ctx, a, 1)
+			g.await(t)
+			second := start(ctx, b, 1)
+			w.eventually("a wait or a load", func() bool { s := b.Stats(); return s.Waits+s.Loads > 0 })
+			equal(w, "it waited", b.Stats().Waits == 1, c.waits)
+			g.open()
+			w.gives(holder, 1)
+			w.gives(second, 1)
+		})
+	}
+}
+
+func TestInvalidatorNamesTheOptionsThatItIgnores(t *testing.T) {
+	w := simpleWorld(t)
+	used := corral.Settings(w.logger(), corral.WithRedisTimeout(patience), corral.WithReplicaLag(time.Second))
+	for _, c := range []struct {
+		more corral.Setting
+		want string
+	}{{corral.Settings(), ""}, {corral.Settings(corral.WithTTL(time.Hour), corral.WithLocal(10)), "[WithTTL WithLocal]"}} {
+		v, err := corral.NewInvalidator[int](w.admin, w.name, used, c.more)
+		w.ok(err)
+		w.ok(v.Close())
+		equal(w, "a warning", strings.Contains(w.logs.String(), "no effect on an Invalidator"), c.want != "")
+		equal(w, "the names", strings.Contains(w.logs.String(), c.want), true)
+	}
+}
+
+func TestErrorsStartAlike(t *testing.T) {
+	w := simpleWorld(t)
+	l := open(t, w.admin, "user", func(context.Context, string) (int, error) { return 0, errDown },
+		corral.WithTags[int](func(key string) []string { return []string{strings.Repeat(key, 3000)} }))
+	long := strings.Repeat("k", 5000)
+	get := func(key string) error { _, err := l.Get(ctx, key); return err }
+	_, newErr := corral.New(w.admin, "user", w.db.one, corral.WithTTL(0))
+	_, invalidatorErr := corral.NewInvalidator[float64](w.admin, "user")
+	for _, err := range []error{
+		newErr, invalidatorErr, get("a"), get("ab"), get(long), l.Invalidate(ctx, long), l.InvalidateTags(ctx, long), l.Warm(ctx, nil),
+	} {
+		if err == nil || !strings.HasPrefix(err.Error(), `corral: "user": `) {
+			t.Errorf("got the error %.80v", err)
+		}
+	}
+}
+
+// The public constants and the fields of Stats must follow the table in internal/meter.
+func TestEventKindsFollowTheTable(t *testing.T) {
+	source, err := os.ReadFile("observer.go")
+	if err != nil {
+		t.Fatal(err)
+	}
+	constants := regexp.MustCompile(`(?m)^\tEvent(\w+)( EventKind = iota)?$`).FindAllStringSubmatch(string(source), -1)
+	kinds := slices.Collect(corral.EventKinds())
+	if len(constants) != len(kinds) {
+		t.Fatalf("%d constants for %d kinds", len(constants), len(kinds))
+	}
+	for i, kind := range kinds {
+		if !strings.HasPrefix(strings.ReplaceAll(kind.String(), "_", ""), strings.ToLower(constants[i][1])) {
+			t.Errorf("Event%s is called %s", constants[i][1], kind)
+		}
+		var s corral.Stats
+		reflect.ValueOf(&s).Elem().Field(1 + i).SetUint(7) // the counters follow Name, in the same order
+		if s.Count(kind) != 7 {
+			t.Errorf("%s has another kind's counter", kind)
+		}
+	}
 }
