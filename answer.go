@@ -31,7 +31,8 @@ type Info struct {
 	Source Source
 	// Age is the time since the start of the load that gave the answer.
 	Age time.Duration
-	// Stale reports an answer past its TTL, given under logical expiry or stale-on-error.
+	// Stale reports an answer that may be old: one past its TTL, under WithLogicalExpiry or
+	// WithStaleOnError, or one given without Redis, under WithOutageTTL.
 	Stale bool
 }
 

@@ -149,7 +149,7 @@ func (l *Loader[K, V]) answerFromMemory(ctx context.Context, key K, a *answer[V]
 	}
 	e := l.local.get(key, now)
 	if e != nil {
-		l.answerFromLocal(ctx, key, e, now, a)
+		l.answerFromLocal(ctx, key, e, now, false, a)
 	}
 	return e != nil
 }
@@ -192,7 +192,7 @@ func (l *Loader[K, V]) answerInOutage(ctx context.Context, key K, v *store.View,
 	if e == nil || now-e.loaded >= l.local.outageTTL {
 		return false
 	}
-	l.answerFromLocal(ctx, key, e, now, a)
+	l.answerFromLocal(ctx, key, e, now, true, a)
 	return true
 }
 

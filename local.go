@@ -51,8 +51,9 @@ func LocalMaxBytes(bytes int64) LocalOption {
 	})}
 }
 
-// WithOutageTTL sets how old a local value may be, from the start of its load, while Redis is out of
-// reach and invalidations cannot arrive. The default is a second; zero sends every such read to the database.
+// WithOutageTTL lets the local tier answer while Redis is out of reach, with values up to d old from the
+// start of their load. Invalidations cannot arrive then, so such an answer may be an old row, and its
+// Info says Stale. The default is zero, which sends every such read to the database.
 func WithOutageTTL(d time.Duration) Setting {
 	return option("WithOutageTTL", func(c *config) { c.outageTTL = c.duration(d, orZero) })
 }
@@ -152,9 +153,9 @@ func (e *localEntry) takeRefreshTurn(now time.Duration) bool {
 	return int64(now) >= next && e.nextRefresh.CompareAndSwap(next, int64(now+localRefreshSpacing))
 }
 
-func (l *Loader[K, V]) answerFromLocal(ctx context.Context, key K, e *localEntry, now time.Duration, a *answer[V]) {
+func (l *Loader[K, V]) answerFromLocal(ctx context.Context, key K, e *localEntry, now time.Duration, inOutage bool, a *answer[V]) {
 	found, _ := e.value.(*sharedValue[V])
-	a.info = Info{Source: FromLocal, Age: max(0, now-e.loaded), Stale: now >= e.expires}
+	a.info = Info{Source: FromLocal, Age: max(0, now-e.loaded), Stale: inOutage || now >= e.expires}
 	l.source.give(found, true, a)
 	countHit(l.meter, meter.LocalHit, found == nil, a.info.Stale)
 	if now < e.refresh {

@@ -79,7 +79,7 @@ const unset = time.Duration(math.MinInt64)
 func configure[K comparable, V any](name string, options []Option[K, V]) (*config, error) {
 	c := &config{
 		ttl: 10 * time.Minute, nullTTL: unset, jitter: 0.1, earlyRefresh: 0.2,
-		lease: 3 * time.Second, maxWait: unset, firstPoll: flight.FirstPoll, outageTTL: time.Second,
+		lease: 3 * time.Second, maxWait: unset, firstPoll: flight.FirstPoll,
 		maxLoads: 64, batchSize: 100, loadTimeout: 10 * time.Second, redisTimeout: 200 * time.Millisecond,
 		logger: slog.Default(),
 	}

@@ -18,7 +18,7 @@ type Stats struct {
 	RedisHits       uint64 // reads answered by Redis
 	Misses          uint64 // reads that had to wait for a load, here or elsewhere
 	NullHits        uint64 // hits whose answer was "not found"
-	StaleAnswers    uint64 // answers past their TTL
+	StaleAnswers    uint64 // answers whose Info says Stale
 	KeyRejections   uint64 // reads refused by the key check
 	BloomRejections uint64 // reads refused by the Bloom filter
 
