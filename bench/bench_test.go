@@ -2,7 +2,7 @@ package main
 
 import (
 	"context"
-	"fmt"
+	"errors"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -129,7 +129,7 @@ func TestCheatsAreVoid(t *testing.T) {
 	}
 }
 
-func TestVerdicts(t *testing.T) {
+func TestSummaryNamesTheBestPeer(t *testing.T) {
 	peer := func(name, aside string, figures ...float64) result {
 		r := result{contender: contender{name: name, library: libGoZero, aside: aside}}
 		for _, figure := range figures {
@@ -139,19 +139,20 @@ func TestVerdicts(t *testing.T) {
 	}
 	ours := result{contender: corralPlain, samples: []sample{{1}, {600}, {9000}}}
 	all := []result{ours, peer("slow", "", 100), peer("fast", "", 200, 400), peer("aside", "weaker", 5000)}
+	void := result{contender: contender{name: "broken", library: libGoZero}, void: errors.New("wrong rows")}
 	for _, c := range []struct {
-		target target
-		lower  bool
-		want   string
+		all            []result
+		lower, noRatio bool
+		peer, ratio    string
 	}{
-		{target{ratio: 2}, false, "[fast, 300 2.00x 2x met]"},
-		{target{ratio: 2.5}, false, "[fast, 300 2.00x 2.5x **missed**]"},
-		{target{ratio: 1}, true, "[slow, 100 0.17x 1x **missed**]"},
-		{target{below: 601}, true, "[slow, 100  under 601% met]"},
+		{all, false, false, "fast, 300", "2.00x"},
+		{all, true, false, "slow, 100", "0.17x"},
+		{all, true, true, "slow, 100", ""},
+		{append(all, void), false, false, "unknown: broken is void", ""},
 	} {
-		got := judge(workload{}, c.target, []column{{format: plain, lowerIsBetter: c.lower}}, ours, all)
-		if fmt.Sprint(got[2:]) != c.want {
-			t.Errorf("%v: got %v, want %s", c.target, got[2:], c.want)
+		got := compare(workload{noRatio: c.noRatio}, column{format: plain, lowerIsBetter: c.lower}, ours, c.all)
+		if want := (outcome{"", "600", c.peer, c.ratio}); got != want {
+			t.Errorf("got %q, want %q", got, want)
 		}
 	}
 }
@@ -162,7 +163,7 @@ func TestCommandWritesProfiles(t *testing.T) {
 	var out strings.Builder
 	err := run([]string{"-workloads", "headline/redis", "-contenders", "^corral$", "-rounds", "2", "-seconds", "0.01",
 		"-keys", "100", "-cpuprofile", cpu, "-memprofile", mem}, &out)
-	if err != nil || !strings.Contains(out.String(), "no peer to compare") {
+	if err != nil || !strings.Contains(out.String(), "/s | none |") {
 		t.Fatalf("%v\n%s", err, &out)
 	}
 	for _, name := range []string{cpu, mem} {

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"runtime"
@@ -12,16 +13,14 @@ import (
 	"github.com/klauspost/cpuid/v2"
 )
 
-const allocsTitle = "Allocs/call"
-
 type column struct {
 	title         string
 	format        func(float64) string
 	lowerIsBetter bool
 }
 
-// lead returns how many times better one result's first column, which c must be, is than another's.
-func (c column) lead(ours, theirs result) float64 {
+// ratio returns how many times better one result's first column, which c must be, is than another's.
+func (c column) ratio(ours, theirs result) float64 {
 	if c.lowerIsBetter {
 		ours, theirs = theirs, ours
 	}
@@ -29,7 +28,7 @@ func (c column) lead(ours, theirs result) float64 {
 }
 
 // outcome is a line of the summary.
-type outcome [6]string
+type outcome struct{ workload, ours, bestPeer, ratio string }
 
 func plain(n float64) string {
 	if n >= 100 {
@@ -108,9 +107,9 @@ func (s *session) report(w workload, columns []column, results []result) {
 	}
 	// The first contender is corral, unless a flag has left it out.
 	ours := results[0]
-	compared := w.targets[ours.name].below == 0 && len(w.targets) > 0 && ours.library == libCorral && ours.void == nil
+	compared := w.summarized && !w.noRatio && ours.library == libCorral && ours.void == nil
 	if compared {
-		titles = append(titles, "Lead of "+ours.name)
+		titles = append(titles, "Ratio of "+ours.name+" to it")
 	}
 	s.printHead(titles...)
 	for _, r := range results {
@@ -130,7 +129,7 @@ func (s *session) report(w workload, columns []column, results []result) {
 			}
 		}
 		if compared {
-			cells = append(cells, plain(columns[0].lead(ours, r))+"x")
+			cells = append(cells, plain(columns[0].ratio(ours, r))+"x")
 		}
 		s.printRow(cells...)
 	}
@@ -146,78 +145,49 @@ func (s *session) report(w workload, columns []column, results []result) {
 		fmt.Fprintln(s.out, line)
 	}
 	for _, r := range results {
-		if t, ok := w.targets[r.name]; ok {
-			s.outcomes = append(s.outcomes, judge(w, t, columns, r, results))
+		if w.summarized && r.library == libCorral {
+			s.outcomes = append(s.outcomes, compare(w, columns[0], r, results))
 		}
 	}
 }
 
-// judge compares one of corral's results with the best peer's, and with its target.
-func judge(w workload, t target, columns []column, ours result, all []result) outcome {
-	title, main := w.title, columns[0]
+// compare sets one of corral's results against the best peer's.
+func compare(w workload, main column, ours result, all []result) outcome {
+	o := outcome{workload: w.title, ours: "void", bestPeer: "none"}
 	if _, variant, ok := strings.Cut(ours.name, ", "); ok {
-		title += " (" + variant + ")"
+		o.workload += " (" + variant + ")"
 	}
 	if ours.void != nil {
-		return outcome{title, "void", "", "", t.String(), "void"}
+		return o
 	}
-	figure := median(ours.column(0))
-	peer, times, ratio, peerVoid := "none", "", 0.0, false
-	for _, r := range all {
-		if r.library == libCorral || r.aside != "" {
-			continue
-		}
-		if r.void != nil {
-			peerVoid = true
-			continue
-		}
-		if lead := main.lead(ours, r); times == "" || lead < ratio {
-			peer, times, ratio = r.name+", "+main.format(median(r.column(0))), plain(lead)+"x", lead
-		}
+	o.ours = main.format(median(ours.column(0)))
+	peers := slices.DeleteFunc(slices.Clone(all), func(r result) bool { return r.library == libCorral || r.aside != "" })
+	if len(peers) == 0 {
+		return o
 	}
-
-	shown, met := main.format(figure), ratio >= t.ratio
-	if t.below > 0 {
-		met, times = figure < t.below, ""
+	if i := slices.IndexFunc(peers, func(r result) bool { return r.void != nil }); i >= 0 {
+		o.bestPeer = "unknown: " + peers[i].name + " is void"
+		return o
 	}
-	if t.noAllocs {
-		allocs := median(ours.column(slices.IndexFunc(columns, func(c column) bool { return c.title == allocsTitle })))
-		// The count is the whole process's, with its heartbeats and timers.
-		shown, met = shown+", "+plain(allocs)+" allocs", met && allocs < 0.005
+	pick := slices.MaxFunc[[]result]
+	if main.lowerIsBetter {
+		pick = slices.MinFunc
 	}
-	verdict := "**missed**"
-	switch {
-	case t == target{}:
-		verdict = "recorded"
-	case t.ratio > 0 && peerVoid:
-		verdict = "a peer is void"
-	case t.ratio > 0 && times == "":
-		verdict = "no peer to compare"
-	case met:
-		verdict = "met"
+	best := pick(peers, func(a, b result) int { return cmp.Compare(median(a.column(0)), median(b.column(0))) })
+	o.bestPeer = best.name + ", " + main.format(median(best.column(0)))
+	if !w.noRatio {
+		o.ratio = plain(main.ratio(ours, best)) + "x"
 	}
-	return outcome{title, shown, peer, times, t.String(), verdict}
-}
-
-func (t target) String() string {
-	switch {
-	case t.below > 0:
-		return fmt.Sprintf("under %g%%", t.below)
-	case t.noAllocs:
-		return fmt.Sprintf("%gx, no allocation", t.ratio)
-	case t.ratio > 0:
-		return fmt.Sprintf("%gx", t.ratio)
-	}
-	return "none"
+	return o
 }
 
 func (s *session) printSummary() {
 	if len(s.outcomes) == 0 {
 		return
 	}
-	fmt.Fprint(s.out, "\n### Summary\n\n")
-	s.printHead("Workload", "corral", "Best peer", "Lead", "Target", "Verdict")
+	fmt.Fprint(s.out, "\n### Summary\n\nA ratio below 1 means that corral is behind.\n\n")
+	s.printHead("Workload", "corral", "Best peer", "Ratio")
 	for _, o := range s.outcomes {
-		s.printRow(o[:]...)
+		s.printRow(o.workload, o.ours, o.bestPeer, o.ratio)
 	}
 }

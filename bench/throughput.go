@@ -31,7 +31,7 @@ func (k contextKind) open() (context.Context, context.CancelFunc) {
 }
 
 var rateColumns = []column{
-	{title: "Calls/s", format: rate}, {title: allocsTitle, format: plain}, {title: "CPU µs/call", format: plain},
+	{title: "Calls/s", format: rate}, {title: "Allocs/call", format: plain}, {title: "CPU µs/call", format: plain},
 	{title: "Redis CPU µs/call", format: plain}, {title: "Redis lookups/call", format: plain},
 }
 

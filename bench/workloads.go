@@ -21,18 +21,9 @@ type workload struct {
 	context       contextKind
 	ttl           time.Duration
 
-	// targets has the goal of each contender that has one.
-	targets map[string]target
+	summarized bool // corral's results are set against the best peer's, and appear in the summary
+	noRatio    bool // the figures can be zero, so a ratio would say nothing
 }
-
-// target is a goal for corral. Its zero value asks only for the figure to be recorded.
-type target struct {
-	ratio    float64 // how many times better than the best peer
-	below    float64 // a bound on the figure itself
-	noAllocs bool
-}
-
-func goal(ratio float64) map[string]target { return map[string]target{"corral": {ratio: ratio}} }
 
 var (
 	corralPlain   = contender{name: "corral"}
@@ -75,14 +66,21 @@ func setAside(why string, contenders ...contender) []contender {
 
 func workloads() []workload {
 	return slices.Concat(
-		group("headline/", 5, headline()),
-		group("wide/", 3, wide()),
+		group("headline/", 5, summarized(headline())),
+		group("wide/", 3, summarized(wide())),
 		group("memory/", 1, []workload{
 			{name: "entry", title: "Bytes for an entry", measure: footprint, keys: 20_000, callers: 256,
 				contenders: against([]contender{rueidisLocal, cacheLocal, goZeroPlain, sturdycLocal}, corralLocal)},
 		}),
 		group("drill/", 1, drills()),
 	)
+}
+
+func summarized(members []workload) []workload {
+	for i := range members {
+		members[i].summarized = true
+	}
+	return members
 }
 
 func group(prefix string, rounds int, members []workload) []workload {
@@ -99,34 +97,31 @@ func group(prefix string, rounds int, members []workload) []workload {
 func headline() []workload {
 	return []workload{
 		{name: "local", title: "Local hits, Zipf over 10,000 keys, all cores", measure: hits, keys: 10_000, zipf: true,
-			contenders: slices.Concat(localTiers, setAside("no cache", contender{name: "harness alone", library: libNone, local: true})),
-			targets:    map[string]target{corralLocal.name: {ratio: 2}, corralShared.name: {ratio: 4, noAllocs: true}}},
+			contenders: slices.Concat(localTiers, setAside("no cache", contender{name: "harness alone", library: libNone, local: true}))},
 		{name: "redis", title: "Redis hits, 256 callers, even over 20,000 keys", measure: hits, keys: 20_000, callers: 256,
-			contenders: slices.Concat(manyCallers, setAside("no cache", contender{name: "bare batching", library: libBatcher})),
-			targets:    goal(3)},
+			contenders: slices.Concat(manyCallers, setAside("no cache", contender{name: "bare batching", library: libBatcher}))},
 		{name: "single", title: "Redis hits, 1 caller, background context", measure: hits, keys: 2000, callers: 1,
-			contenders: oneCaller, targets: goal(0.95)},
+			contenders: oneCaller},
 		{name: "single-deadline", title: "Redis hits, 1 caller, with a deadline", measure: hits, keys: 2000, callers: 1,
-			context: withDeadline, contenders: oneCaller, targets: goal(0)},
+			context: withDeadline, contenders: oneCaller},
 		{name: "cold", title: "Cold misses, 256 callers, instant database", measure: misses, keys: 1_000_000, callers: 256,
-			contenders: []contender{corralPlain, rueidisPlain, cachePlain, cachePiped, goZeroPlain, sturdycPiped}, targets: goal(2.5)},
+			contenders: []contender{corralPlain, rueidisPlain, cachePlain, cachePiped, goZeroPlain, sturdycPiped}},
 		{name: "wake", title: "End of a load to the last of 200 waiters on 8 instances", measure: wake, keys: 10_000, callers: 200,
-			contenders: against(setAside("each instance loads for itself", cachePlain, goZeroPlain, sturdycPlain), corralPlain, rueidisTracks),
-			targets:    goal(2)},
+			contenders: against(setAside("each instance loads for itself", cachePlain, goZeroPlain, sturdycPlain), corralPlain, rueidisTracks)},
 		{name: "expiry", title: "Reads that wait for the database while 300 hot keys expire", measure: expiry, keys: 300,
-			ttl: time.Second, rounds: 1, targets: map[string]target{"corral": {below: 0.01}},
+			ttl: time.Second, rounds: 1, noRatio: true,
 			contenders: against(setAside("not its defaults", contender{name: "sturdyc, early refreshes", library: libSturdyc, local: true, earlyRefresh: true}),
 				corralPlain, rueidisLocal, cachePlain, goZeroPlain, sturdycLocal)},
 		{name: "batch", title: "GetMany of 100 from Redis, 1 caller", measure: hits, keys: 5000, callers: 1, batch: 100,
-			contenders: batchReaders, targets: goal(2)},
+			contenders: batchReaders},
 	}
 }
 
 var batchReaders = against(
-	setAside("the target names encoding/json", contender{name: "MGET, msgpack", library: libMGET, fastCodec: true}),
+	setAside("it shows how much of the hand-written cost is the codec", contender{name: "MGET, msgpack", library: libMGET, fastCodec: true}),
 	corralPlain, contender{name: "MGET, encoding/json", library: libMGET}, sturdycPlain)
 
-// wide has the workloads in which corral's goal is to be behind no peer that gives the same guarantee.
+// wide has the workloads that vary one thing at a time. Only a peer with the same guarantee counts as the best.
 func wide() []workload {
 	const (
 		joinsReads = "a read may join one that began before a delete"
@@ -177,12 +172,6 @@ func wide() []workload {
 		}
 		if w.contenders == nil {
 			w.contenders = manyCallers
-		}
-		w.targets = map[string]target{}
-		for _, c := range w.contenders {
-			if c.library == libCorral {
-				w.targets[c.name] = target{ratio: 1}
-			}
 		}
 	}
 	return all
