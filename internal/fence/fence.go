@@ -30,7 +30,7 @@ type Mark struct {
 
 // New returns a table in which that many keys rarely share a counter.
 func New(keys int) *Table {
-	size := min(max(2*keys, minCells), maxCells)
+	size := max(2*min(keys, maxCells/2), minCells)
 	return &Table{cells: make([]atomic.Uint32, 1<<bits.Len(uint(size-1)))}
 }
 
