@@ -1,4 +1,4 @@
-// Package keyspace names the Redis keys and channels of one fleet.
+// Package keyspace names the Redis keys and channels of one fleet, and recognizes those names.
 package keyspace
 
 import (
@@ -13,6 +13,16 @@ import (
 )
 
 const maxName = 200
+
+// An entry's key is root + name + entryMark + the key's text. Every other name starts with homeStart.
+const (
+	root      = "corral:"
+	entryMark = ":{}:"
+	homeStart = root + "{"
+)
+
+// BookkeepingPattern matches the keys that fleets keep beside their entries.
+const BookkeepingPattern = homeStart + "*"
 
 // Copies is how many copies of each generation a Cluster has room for, each in its own slot, so that
 // a read finds one on the node that holds its entry.
@@ -41,9 +51,9 @@ func New(name string) (*Space, error) {
 		strings.ContainsFunc(name, func(r rune) bool { return r == '{' || r == '}' || !unicode.IsPrint(r) }):
 		return nil, fmt.Errorf("the name %q has a brace, an unprintable character or a space at one end", name)
 	}
-	s := &Space{Name: name, Entries: "corral:" + name + ":{}:", home: "corral:{" + name + "}:"}
+	s := &Space{Name: name, Entries: root + name + entryMark, home: homeStart + name + "}:"}
 	for i := range s.generations {
-		s.generations[i] = "corral:{" + name + "#" + strconv.Itoa(i) + "}:generation"
+		s.generations[i] = homeStart + name + "#" + strconv.Itoa(i) + "}:generation"
 	}
 	return s, nil
 }
@@ -56,6 +66,22 @@ func (s *Space) Generation(copyIndex uint8) string { return s.generations[copyIn
 
 // Tag names a copy of a tag's generation.
 func (s *Space) Tag(copyIndex uint8, tag string) string { return s.Generation(copyIndex) + ":" + tag }
+
+// IsBookkeeping reports whether key is one of those that a fleet keeps beside its entries.
+func IsBookkeeping(key string) bool { return strings.HasPrefix(key, homeStart) }
+
+// IsEntry reports whether key is that of an entry, in any fleet.
+func IsEntry(key string) bool { return EntryPattern(key) != "" }
+
+// EntryPattern returns "corral:NAME:*" for the key of an entry, to label its fleet by, and "" for any other key.
+func EntryPattern(key string) string {
+	rest, ours := strings.CutPrefix(key, root)
+	name, _, marked := strings.Cut(rest, entryMark)
+	if !ours || !marked || name == "" || strings.ContainsAny(name, "{}") {
+		return ""
+	}
+	return root + name + ":*"
+}
 
 // KeyHash identifies an entry, by its Redis key, in messages and in the Bloom filter.
 func KeyHash(key []byte) uint64 { return xxhash.Sum64(key) }

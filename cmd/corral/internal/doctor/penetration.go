@@ -7,9 +7,9 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/corral/corral/cmd/corral/internal/keyname"
 	"github.com/corral/corral/cmd/corral/internal/show"
 	"github.com/corral/corral/internal/entry"
+	"github.com/corral/corral/internal/keyspace"
 )
 
 // The server's hit rate says little about corral's traffic, so there the evidence is the nulls it stores.
@@ -94,7 +94,7 @@ func (r *Report) floodOfNulls() *Finding {
 func (s *nodeSample) readNulls(ctx context.Context, client *redis.Client, keys []string) error {
 	pipe, replies := client.Pipeline(), map[string]*redis.StringCmd{}
 	for _, key := range keys {
-		if s.wantNulls && keyname.EntryPrefix(key) != "" {
+		if s.wantNulls && keyspace.IsEntry(key) {
 			replies[key] = pipe.GetRange(ctx, key, 0, nullBytes)
 		}
 	}

@@ -6,8 +6,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/corral/corral/cmd/corral/internal/keyname"
 	"github.com/corral/corral/cmd/corral/internal/show"
+	"github.com/corral/corral/internal/keyspace"
 )
 
 const (
@@ -16,8 +16,7 @@ const (
 	minPrefixKeys = 5
 	maxSegments   = 3
 
-	otherPrefix       = "(other)"
-	bookkeepingPrefix = "corral:{*"
+	otherPrefix = "(other)"
 )
 
 // nameSegment is a part of a key that names a kind of thing, not one thing: "user", "v2" or "l10n".
@@ -25,11 +24,11 @@ var nameSegment = regexp.MustCompile(`^\{?([\pL_./-]{0,40}|\pL{1,12}\d{1,2}\pL{0
 
 // prefixOf returns up to the given number of a key's leading names, as a pattern.
 func prefixOf(key string, segments int) string {
-	if keyname.IsBookkeeping(key) {
-		return bookkeepingPrefix
+	if keyspace.IsBookkeeping(key) {
+		return keyspace.BookkeepingPattern
 	}
-	if entries := keyname.EntryPrefix(key); entries != "" {
-		return strings.TrimSuffix(entries, "{}:") + "*"
+	if pattern := keyspace.EntryPattern(key); pattern != "" {
+		return pattern
 	}
 	separators := ":"
 	if !strings.Contains(key, separators) {
@@ -65,7 +64,7 @@ func (s *Sample) summarize(keys expiries, now int64) {
 			}
 			for _, key := range group {
 				groups[prefix] = append(groups[prefix], keys[key])
-				if keyname.EntryPrefix(key) != "" || prefix == bookkeepingPrefix {
+				if keyspace.IsEntry(key) || prefix == keyspace.BookkeepingPattern {
 					s.corral++
 				}
 				delete(keys, key)

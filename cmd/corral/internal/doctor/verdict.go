@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/corral/corral/cmd/corral/internal/show"
+	"github.com/corral/corral/internal/keyspace"
 )
 
 // The thresholds of the verdicts. docs/cli.md states them.
@@ -210,7 +211,7 @@ func (r *Report) avalancheToCome() *Finding {
 func (p Prefix) bunched(scale float64) bool {
 	peak, expiring := float64(p.Peak), float64(p.Keys-p.NoTTL)
 	share, even := peak/float64(p.Keys), expiring/max(1, float64(p.LastInMS)/1000)
-	return p.Prefix != bookkeepingPrefix && p.Peak >= minKeys && peak >= burst*even &&
+	return p.Prefix != keyspace.BookkeepingPattern && p.Peak >= minKeys && peak >= burst*even &&
 		(share >= largeShare || share >= smallShare && peak*scale >= manyKeys)
 }
 

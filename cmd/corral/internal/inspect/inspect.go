@@ -10,10 +10,10 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/corral/corral/cmd/corral/internal/keyname"
 	"github.com/corral/corral/cmd/corral/internal/show"
 	"github.com/corral/corral/cmd/corral/internal/target"
 	"github.com/corral/corral/internal/entry"
+	"github.com/corral/corral/internal/keyspace"
 )
 
 const (
@@ -144,9 +144,9 @@ func (r *reader) describe(ctx context.Context, key string) (*Report, error) {
 		report.PhysicalExpiryMS = &ttl
 	}
 	switch {
-	case keyname.IsBookkeeping(key):
+	case keyspace.IsBookkeeping(key):
 		report.Kind = Bookkeeping
-	case keyname.EntryPrefix(key) != "":
+	case keyspace.IsEntry(key):
 		report.Kind = Damaged // until it parses
 	}
 	if redisType != "string" {

@@ -1,0 +1,88 @@
+package keyspace_test
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/corral/corral/internal/keyspace"
+)
+
+func spaceOf(t *testing.T, name string) *keyspace.Space {
+	t.Helper()
+	s, err := keyspace.New(name)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return s
+}
+
+// Processes of different builds must agree on all of these.
+func TestStoredNamesAndHashes(t *testing.T) {
+	s := spaceOf(t, "user")
+	for _, c := range [][2]string{
+		{s.Entries, "corral:user:{}:"},
+		{s.Home("roster"), "corral:{user}:roster"},
+		{s.Generation(0), "corral:{user#0}:generation"},
+		{s.Generation(keyspace.Copies - 1), "corral:{user#63}:generation"},
+		{s.Generation(255), "corral:{user#63}:generation"}, // the index of a damaged entry can be any byte
+		{s.Tag(7, "team:{1}"), "corral:{user#7}:generation:team:{1}"},
+	} {
+		if c[0] != c[1] {
+			t.Errorf("got %q, want %q", c[0], c[1])
+		}
+	}
+	const xxh64 uint64 = 0x44bc2cf5ad770999 // of "abc"
+	if key, tag := keyspace.KeyHash([]byte("abc")), keyspace.TagHash("abc"); key != xxh64 || tag != ^xxh64 {
+		t.Errorf("got the hashes %#x and %#x", key, tag)
+	}
+}
+
+func TestBadNamesAreRefused(t *testing.T) {
+	for cause, names := range map[string][]string{
+		"empty":       {""},
+		"201 bytes":   {strings.Repeat("n", 201)},
+		"brace":       {"a{", "}a", "a:{}:b"},
+		"unprintable": {"a\nb", "\x00", "\xff", "a\u200bb"},
+		"space":       {" a", "a "},
+	} {
+		for _, name := range names {
+			if _, err := keyspace.New(name); err == nil || !strings.Contains(err.Error(), cause) {
+				t.Errorf("%q: got the error %v, want one with %q", name, err, cause)
+			}
+		}
+	}
+	for _, name := range []string{strings.Repeat("n", 200), "a b", "a:b#1", "用户"} {
+		spaceOf(t, name)
+	}
+}
+
+func TestForeignKeysAreNotRecognized(t *testing.T) {
+	for _, key := range []string{"", "corral:", "user:{}:1", "corral:user:1", "corral::{}:1", "corral:a}:{}:1", "x:corral:a:{}:1"} {
+		if keyspace.IsEntry(key) || keyspace.IsBookkeeping(key) {
+			t.Errorf("%q is taken for one of corral's keys", key)
+		}
+	}
+}
+
+// No key's text or tag can make a name look like another fleet's, or like one of the other kind.
+func FuzzNamesAreRecognized(f *testing.F) {
+	f.Add("user", "42")
+	f.Add("a:", "")
+	f.Add("a", "b:{}:c")
+	f.Add(":", "{user}:roster")
+	f.Fuzz(func(t *testing.T, name, text string) {
+		s, err := keyspace.New(name)
+		if err != nil {
+			t.Skip()
+		}
+		entry := s.Entries + text
+		if got := keyspace.EntryPattern(entry); got != "corral:"+name+":*" || keyspace.IsBookkeeping(entry) {
+			t.Errorf("the entry %q has the pattern %q, or is taken for bookkeeping", entry, got)
+		}
+		for _, key := range []string{s.Home(text), s.Generation(1), s.Tag(1, text)} {
+			if keyspace.IsEntry(key) || !keyspace.IsBookkeeping(key) {
+				t.Errorf("%q is not taken for bookkeeping", key)
+			}
+		}
+	})
+}
