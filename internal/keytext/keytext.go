@@ -6,11 +6,11 @@ import (
 	"encoding/hex"
 	"fmt"
 	"reflect"
-	"runtime/debug"
 	"strconv"
 	"sync"
 	"time"
 
+	"github.com/corral/corral/internal/tasks"
 	"github.com/corral/corral/internal/value/mem"
 )
 
@@ -103,27 +103,34 @@ func (s *Encoder[K]) Append(dst []byte, key K) ([]byte, error) {
 	return out, nil
 }
 
-func (s *Encoder[K]) appendCustom(dst []byte, key K) (out []byte, err error) {
-	out = dst
-	defer catch("the key function", &err)
-	text := s.custom(key)
+func (s *Encoder[K]) appendCustom(dst []byte, key K) ([]byte, error) {
+	var text string
+	err := tasks.Protect(func() error {
+		text = s.custom(key)
+		return nil
+	})
+	if err != nil {
+		return dst, fmt.Errorf("the key function: %w", err)
+	}
 	if len(text) > MaxLen {
 		return dst, errTooLong
 	}
 	return append(dst, text...), nil
 }
 
-func (s *Encoder[K]) appendMarshaled(dst []byte, key K, p *part) (_ []byte, err error) {
-	defer catch("the key's text marshaler", &err)
+func (s *Encoder[K]) appendMarshaled(dst []byte, key K, p *part) ([]byte, error) {
 	room := s.scratch.Get().(*scratch[K])
 	room.key = key
 	pointer := p.mem.Pointer(mem.Of(&room.key).Add(p.offset))
 	var text []byte
-	if p.form == formAppender {
-		text, err = pointer.(encoding.TextAppender).AppendText(room.text[:0])
-	} else {
-		text, err = pointer.(encoding.TextMarshaler).MarshalText()
-	}
+	err := tasks.Protect(func() (err error) {
+		if p.form == formAppender {
+			text, err = pointer.(encoding.TextAppender).AppendText(room.text[:0])
+		} else {
+			text, err = pointer.(encoding.TextMarshaler).MarshalText()
+		}
+		return err
+	})
 	if err != nil {
 		return dst, fmt.Errorf("marshal the key as text: %w", err)
 	}
@@ -134,12 +141,6 @@ func (s *Encoder[K]) appendMarshaled(dst []byte, key K, p *part) (_ []byte, err 
 	*room = scratch[K]{text: append(room.text[:0], text...)} // grown to fit the next key, and never the marshaler's
 	s.scratch.Put(room)
 	return dst, nil
-}
-
-func catch(what string, err *error) {
-	if r := recover(); r != nil {
-		*err = fmt.Errorf("panic in %s: %v\n%s", what, r, debug.Stack())
-	}
 }
 
 func appendHex(dst, b []byte) []byte {

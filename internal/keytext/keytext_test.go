@@ -177,9 +177,9 @@ func TestCustomSpelling(t *testing.T) {
 	}
 }
 
-func allocations[K comparable](t *testing.T, key K) {
+func allocations[K comparable](t *testing.T, custom func(K) string, key K) {
 	t.Helper()
-	s := spellerOf[K](t, nil)
+	s := spellerOf(t, custom)
 	if got := testing.AllocsPerRun(100, func() {
 		var buffer [64]byte
 		_, _ = s.Append(buffer[:0], key)
@@ -189,11 +189,13 @@ func allocations[K comparable](t *testing.T, key K) {
 }
 
 func TestSpellingDoesNotAllocate(t *testing.T) {
-	allocations(t, userID(123456))
-	allocations(t, "key")
-	allocations(t, [16]byte{1})
-	allocations(t, tenantKey{"a:b", 1})
-	allocations(t, stamped{time.Now(), "eu"})
+	allocations(t, nil, userID(123456))
+	allocations(t, nil, "key")
+	allocations(t, nil, [16]byte{1})
+	allocations(t, nil, tenantKey{"a:b", 1})
+	allocations(t, nil, stamped{time.Now(), "eu"})
+	allocations(t, func(k tenantKey) string { return k.tenant }, tenantKey{"a", 1})
+	allocations(t, nil, netip.MustParseAddr("192.0.2.1")) // the race detector's pool misses, under one a run, round down
 }
 
 func benchmark[K comparable](key K) func(*testing.B) {

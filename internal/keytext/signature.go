@@ -10,6 +10,7 @@ import (
 
 	"github.com/cespare/xxhash/v2"
 
+	"github.com/corral/corral/internal/tasks"
 	"github.com/corral/corral/internal/value"
 	"github.com/corral/corral/internal/value/mem"
 )
@@ -76,14 +77,17 @@ func fillFields(v reflect.Value, seed string) {
 
 // parseSample fills a marshaler, such as an address or a decimal, whose fields are only valid if it sets them itself.
 func parseSample(v reflect.Value, n uint64) (parsed bool) {
-	defer func() { _ = recover() }() // a parser that panics has not parsed
-	for _, format := range []string{"%d", "192.0.2.%d", "192.0.2.%d:80", "192.0.2.%d/32"} {
-		fresh := reflect.New(v.Type())
-		parser, ok := fresh.Interface().(encoding.TextUnmarshaler)
-		if ok && parser.UnmarshalText(fmt.Appendf(nil, format, n)) == nil {
-			v.Set(fresh.Elem())
-			return true
+	_ = tasks.Protect(func() error { // a parser that panics has not parsed
+		for _, format := range []string{"%d", "192.0.2.%d", "192.0.2.%d:80", "192.0.2.%d/32"} {
+			fresh := reflect.New(v.Type())
+			parser, ok := fresh.Interface().(encoding.TextUnmarshaler)
+			if ok && parser.UnmarshalText(fmt.Appendf(nil, format, n)) == nil {
+				v.Set(fresh.Elem())
+				parsed = true
+				break
+			}
 		}
-	}
-	return false
+		return nil
+	})
+	return parsed
 }

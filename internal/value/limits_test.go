@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/corral/corral/internal/tasks"
 	"github.com/corral/corral/internal/value"
 )
 
@@ -141,6 +142,9 @@ func TestMarshalerFaultsAreReported(t *testing.T) {
 	}
 	_, err := decodeWith(plan, encoded(t, plan, faulty{new("fine")}))
 	wantError(t, err, "unmarshal went wrong", "UnmarshalText")
+	if _, crashed := errors.AsType[*tasks.PanicError](err); crashed {
+		t.Error("a marshaler's panic would fail the read, and not just leave the value uncached")
+	}
 }
 
 func allocatedBy(f func()) int {

@@ -7,10 +7,10 @@ import (
 	"fmt"
 	"net/url"
 	"reflect"
-	"runtime/debug"
 
 	"github.com/tinylib/msgp/msgp"
 
+	"github.com/corral/corral/internal/tasks"
 	"github.com/corral/corral/internal/value/mem"
 )
 
@@ -92,26 +92,34 @@ func marshalerOf(t reflect.Type) *marshaler {
 
 // marshal returns bytes that may still belong to the value. The method is called on a copy, because a may be borrowed.
 func (n *node) marshal(a mem.Addr) (data []byte, err error) {
-	defer n.explain("marshal", &err)
-	return n.marshaler.marshal(n.mem.Pointer(n.mem.Clone(a)))
+	pointer := n.mem.Pointer(n.mem.Clone(a))
+	err = tasks.Protect(func() (err error) {
+		data, err = n.marshaler.marshal(pointer)
+		return err
+	})
+	if err != nil {
+		return nil, n.explain("marshal", err)
+	}
+	return data, nil
 }
 
 // unmarshal replaces the value at a. The method gets its own copy of data, which it may keep or change.
-func (n *node) unmarshal(a mem.Addr, data []byte) (err error) {
-	defer n.explain("unmarshal", &err)
-	fresh := n.mem.New()
-	err = n.marshaler.unmarshal(n.mem.Pointer(fresh), append([]byte{}, data...))
+func (n *node) unmarshal(a mem.Addr, data []byte) error {
+	fresh, private := n.mem.New(), append([]byte{}, data...)
+	if err := tasks.Protect(func() error { return n.marshaler.unmarshal(n.mem.Pointer(fresh), private) }); err != nil {
+		return n.explain("unmarshal", err)
+	}
 	n.mem.Assign(a, fresh)
-	return err
+	return nil
 }
 
-// explain is deferred around users' methods.
-func (n *node) explain(action string, err *error) {
-	if r := recover(); r != nil {
-		*err = fmt.Errorf("%s %v: panic: %v\n%s", action, n.typ, r, debug.Stack())
-	} else if *err != nil {
-		*err = fmt.Errorf("%s %v: %w", action, n.typ, *err)
+// explain describes a marshaler's error. Of a panic it keeps only the text: a PanicError would fail the read, whereas a
+// value that cannot be encoded is still returned.
+func (n *node) explain(action string, err error) error {
+	if _, crashed := errors.AsType[*tasks.PanicError](err); crashed {
+		err = errors.New(err.Error())
 	}
+	return fmt.Errorf("%s %v: %w", action, n.typ, err)
 }
 
 // isZero spares marshalers the zero value, which many reject or turn into something else.
