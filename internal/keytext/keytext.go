@@ -1,4 +1,4 @@
-// Package keytext spells a Loader's keys as text, so that two different keys never share a spelling.
+// Package keytext encodes a Loader's keys as text, so that two different keys never share a text.
 package keytext
 
 import (
@@ -14,7 +14,7 @@ import (
 	"github.com/corral/corral/internal/value/mem"
 )
 
-// MaxLen is the longest spelling of a key, in bytes.
+// MaxLen is the longest text of a key, in bytes.
 const MaxLen = 4096
 
 const (
@@ -25,7 +25,7 @@ const (
 
 var errTooLong = fmt.Errorf("the key's text is longer than %d bytes", MaxLen)
 
-// Encoder spells keys of type K. It is safe for concurrent use.
+// Encoder encodes keys of type K. It is safe for concurrent use.
 type Encoder[K comparable] struct {
 	custom func(K) string
 	parts  []part
@@ -41,33 +41,33 @@ type scratch[K comparable] struct {
 	text []byte
 }
 
-// New returns a Encoder that uses custom, or the default spelling if that is nil. It refuses a type that has no
-// default spelling, and in any case one through which a key could change after it was passed in.
+// New returns an Encoder that uses custom, or the default encoding if that is nil. It refuses a type that has no
+// default encoding, and in any case one through which a key could change after it was passed in.
 func New[K comparable](custom func(K) string) (*Encoder[K], error) {
 	t := reflect.TypeFor[K]()
-	s := &Encoder[K]{custom: custom, joined: formOf(t) == formFields}
-	s.scratch.New = func() any { return new(scratch[K]) }
+	e := &Encoder[K]{custom: custom, joined: formOf(t) == formFields}
+	e.scratch.New = func() any { return new(scratch[K]) }
 	err := checkSelfContained(t, rootName(t))
 	if err == nil && custom == nil {
-		s.parts, err = appendParts(nil, t, 0, rootName(t))
+		e.parts, err = appendParts(nil, t, 0, rootName(t))
 	}
 	if err != nil {
 		return nil, fmt.Errorf("cannot use %v as a key: %w", t, err)
 	}
-	return s, nil
+	return e, nil
 }
 
-// Append appends the spelling of key to dst. On an error it returns dst as it was.
-func (s *Encoder[K]) Append(dst []byte, key K) ([]byte, error) {
-	if s.custom != nil {
-		return s.appendCustom(dst, key)
+// Append appends the text of key to dst. On an error it returns dst as it was.
+func (e *Encoder[K]) Append(dst []byte, key K) ([]byte, error) {
+	if e.custom != nil {
+		return e.appendCustom(dst, key)
 	}
 	out := dst
-	for i := range s.parts {
+	for i := range e.parts {
 		if i > 0 {
 			out = append(out, separator)
 		}
-		p := &s.parts[i]
+		p := &e.parts[i]
 		a := mem.Of(&key).Add(p.offset)
 		start := len(out)
 		switch p.form {
@@ -89,11 +89,12 @@ func (s *Encoder[K]) Append(dst []byte, key K) ([]byte, error) {
 			out = mem.As[time.Time](a).UTC().AppendFormat(out, time.RFC3339Nano)
 		default:
 			var err error
-			if out, err = s.appendMarshaled(out, key, p); err != nil {
+			out, err = e.appendMarshaled(out, key, p)
+			if err != nil {
 				return dst, err
 			}
 		}
-		if s.joined && p.form >= formString {
+		if e.joined && p.form >= formString {
 			out = escapeFrom(out, start)
 		}
 	}
@@ -103,10 +104,10 @@ func (s *Encoder[K]) Append(dst []byte, key K) ([]byte, error) {
 	return out, nil
 }
 
-func (s *Encoder[K]) appendCustom(dst []byte, key K) ([]byte, error) {
+func (e *Encoder[K]) appendCustom(dst []byte, key K) ([]byte, error) {
 	var text string
 	err := tasks.Protect(func() error {
-		text = s.custom(key)
+		text = e.custom(key)
 		return nil
 	})
 	if err != nil {
@@ -118,8 +119,8 @@ func (s *Encoder[K]) appendCustom(dst []byte, key K) ([]byte, error) {
 	return append(dst, text...), nil
 }
 
-func (s *Encoder[K]) appendMarshaled(dst []byte, key K, p *part) ([]byte, error) {
-	room := s.scratch.Get().(*scratch[K])
+func (e *Encoder[K]) appendMarshaled(dst []byte, key K, p *part) ([]byte, error) {
+	room := e.scratch.Get().(*scratch[K])
 	room.key = key
 	pointer := p.mem.Pointer(mem.Of(&room.key).Add(p.offset))
 	var text []byte
@@ -139,7 +140,7 @@ func (s *Encoder[K]) appendMarshaled(dst []byte, key K, p *part) ([]byte, error)
 	}
 	dst = append(dst, text...)
 	*room = scratch[K]{text: append(room.text[:0], text...)} // grown to fit the next key, and never the marshaler's
-	s.scratch.Put(room)
+	e.scratch.Put(room)
 	return dst, nil
 }
 

@@ -54,51 +54,51 @@ func (f faulty) MarshalText() ([]byte, error) {
 	return make([]byte, f.mode), nil
 }
 
-func spellerOf[K comparable](tb testing.TB, custom func(K) string) *keytext.Encoder[K] {
+func encoderOf[K comparable](tb testing.TB, custom func(K) string) *keytext.Encoder[K] {
 	tb.Helper()
-	s, err := keytext.New(custom)
+	e, err := keytext.New(custom)
 	if err != nil {
 		tb.Fatal(err)
 	}
-	return s
+	return e
 }
 
-func spelled[K comparable](key K, want string) func(*testing.T) {
+func encoded[K comparable](key K, want string) func(*testing.T) {
 	return func(t *testing.T) {
-		s := spellerOf[K](t, nil)
+		e := encoderOf[K](t, nil)
 		for range 2 { // the second call reuses scratch space
-			if got, err := s.Append([]byte("p:"), key); err != nil || string(got) != "p:"+want {
+			if got, err := e.Append([]byte("p:"), key); err != nil || string(got) != "p:"+want {
 				t.Errorf("got %q, %v; want %q", got, err, "p:"+want)
 			}
 		}
 	}
 }
 
-func TestSpelling(t *testing.T) {
+func TestEncoding(t *testing.T) {
 	const id = "00010203-0405-0607-0809-0a0b0c0d0e0f"
 	instant := time.Date(2026, 3, 1, 13, 0, 0, 5, time.FixedZone("", 3600))
 	addr := netip.MustParseAddr("2001:db8::1")
 	for name, test := range map[string]func(*testing.T){
-		"string":           spelled("A:\\ {\xff\x00}", "A:\\ {\xff\x00}"),
-		"empty":            spelled("", ""),
-		"longest":          spelled(strings.Repeat("k", keytext.MaxLen), strings.Repeat("k", keytext.MaxLen)),
-		"int8":             spelled(int8(-128), "-128"),
-		"uint64":           spelled(uint64(math.MaxUint64), "18446744073709551615"),
-		"bool":             spelled(true, "true"),
-		"named integer":    spelled(userID(42), "42"),
-		"named string":     spelled(folded("AbC"), "AbC"),
-		"16 bytes":         spelled([16]byte{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15}, id),
-		"bytes":            spelled([3]byte{1, 2, 255}, "0102ff"),
-		"time":             spelled(instant, "2026-03-01T12:00:00.000000005Z"),
-		"named time":       spelled(day(instant.Local()), "2026-03-01T12:00:00.000000005Z"),
-		"marshaler":        spelled(addr, "2001:db8::1"),
-		"pointer receiver": spelled(celsius(1.5), "1.5C"),
-		"struct":           spelled(tenantKey{"acme", 7}, "acme:7"),
-		"escapes":          spelled(tenantKey{`:a\:`, 7}, `\:a\\\::7`),
-		"inherited":        spelled(stamped{instant, "eu"}, `2026-03-01T12\:00\:00.000000005Z:eu`),
-		"overridden":       spelled(masked{addr, 64}, "2001:db8::1/64"),
-		"no fields":        spelled(struct{}{}, ""),
-		"mixed": spelled(struct {
+		"string":           encoded("A:\\ {\xff\x00}", "A:\\ {\xff\x00}"),
+		"empty":            encoded("", ""),
+		"longest":          encoded(strings.Repeat("k", keytext.MaxLen), strings.Repeat("k", keytext.MaxLen)),
+		"int8":             encoded(int8(-128), "-128"),
+		"uint64":           encoded(uint64(math.MaxUint64), "18446744073709551615"),
+		"bool":             encoded(true, "true"),
+		"named integer":    encoded(userID(42), "42"),
+		"named string":     encoded(folded("AbC"), "AbC"),
+		"16 bytes":         encoded([16]byte{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15}, id),
+		"bytes":            encoded([3]byte{1, 2, 255}, "0102ff"),
+		"time":             encoded(instant, "2026-03-01T12:00:00.000000005Z"),
+		"named time":       encoded(day(instant.Local()), "2026-03-01T12:00:00.000000005Z"),
+		"marshaler":        encoded(addr, "2001:db8::1"),
+		"pointer receiver": encoded(celsius(1.5), "1.5C"),
+		"struct":           encoded(tenantKey{"acme", 7}, "acme:7"),
+		"escapes":          encoded(tenantKey{`:a\:`, 7}, `\:a\\\::7`),
+		"inherited":        encoded(stamped{instant, "eu"}, `2026-03-01T12\:00\:00.000000005Z:eu`),
+		"overridden":       encoded(masked{addr, 64}, "2001:db8::1/64"),
+		"no fields":        encoded(struct{}{}, ""),
+		"mixed": encoded(struct {
 			tenantKey
 			_    int
 			port uint16
@@ -115,12 +115,12 @@ func TestStructKeysNeverCollide(t *testing.T) {
 	for i := 0; len(words[i]) < 3; i++ {
 		words = append(words, words[i]+":", words[i]+`\`, words[i]+"a")
 	}
-	s, seen := spellerOf[key](t, nil), map[string]key{}
+	e, seen := encoderOf[key](t, nil), map[string]key{}
 	for i := range len(words) * len(words) * len(words) {
 		k := key{words[i%len(words)], words[i/len(words)%len(words)], words[i/len(words)/len(words)]}
-		text, _ := s.Append(nil, k)
+		text, _ := e.Append(nil, k)
 		if other, ok := seen[string(text)]; ok {
-			t.Fatalf("%q and %q are both spelled %s", k, other, text)
+			t.Fatalf("%q and %q are both encoded as %s", k, other, text)
 		}
 		seen[string(text)] = k
 	}
@@ -133,7 +133,7 @@ func refusal[K comparable](custom func(K) string) error {
 
 func failure[K comparable](t *testing.T, custom func(K) string, key K) error {
 	t.Helper()
-	out, err := spellerOf(t, custom).Append([]byte("p:"), key)
+	out, err := encoderOf(t, custom).Append([]byte("p:"), key)
 	if string(out) != "p:" {
 		t.Errorf("Append returned %q with its error", out)
 	}
@@ -170,25 +170,25 @@ func TestErrors(t *testing.T) {
 	}
 }
 
-func TestCustomSpelling(t *testing.T) {
-	s := spellerOf(t, func(k [2]float64) string { return fmt.Sprint(k[0], ":", k[1]) })
-	if got, err := s.Append([]byte("p:"), [2]float64{1.5, 2}); err != nil || string(got) != "p:1.5:2" {
+func TestCustomEncoding(t *testing.T) {
+	e := encoderOf(t, func(k [2]float64) string { return fmt.Sprint(k[0], ":", k[1]) })
+	if got, err := e.Append([]byte("p:"), [2]float64{1.5, 2}); err != nil || string(got) != "p:1.5:2" {
 		t.Errorf("got %q, %v", got, err)
 	}
 }
 
 func allocations[K comparable](t *testing.T, custom func(K) string, key K) {
 	t.Helper()
-	s := spellerOf(t, custom)
+	e := encoderOf(t, custom)
 	if got := testing.AllocsPerRun(100, func() {
 		var buffer [64]byte
-		_, _ = s.Append(buffer[:0], key)
+		_, _ = e.Append(buffer[:0], key)
 	}); got > 0 {
-		t.Errorf("spelling a %T allocates %v times", key, got)
+		t.Errorf("encoding a %T allocates %v times", key, got)
 	}
 }
 
-func TestSpellingDoesNotAllocate(t *testing.T) {
+func TestEncodingDoesNotAllocate(t *testing.T) {
 	allocations(t, nil, userID(123456))
 	allocations(t, nil, "key")
 	allocations(t, nil, [16]byte{1})
@@ -200,10 +200,10 @@ func TestSpellingDoesNotAllocate(t *testing.T) {
 
 func benchmark[K comparable](key K) func(*testing.B) {
 	return func(b *testing.B) {
-		s, buffer := spellerOf[K](b, nil), make([]byte, 0, 64)
+		e, buffer := encoderOf[K](b, nil), make([]byte, 0, 64)
 		b.ReportAllocs()
 		for b.Loop() {
-			if _, err := s.Append(buffer, key); err != nil {
+			if _, err := e.Append(buffer, key); err != nil {
 				b.Fatal(err)
 			}
 		}

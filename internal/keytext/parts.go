@@ -8,7 +8,7 @@ import (
 	"github.com/corral/corral/internal/value/mem"
 )
 
-// form says how a type is spelled. Those from formString on can contain the separator.
+// form says how a type is encoded. Those from formString on can contain the separator.
 type form uint8
 
 const (
@@ -67,15 +67,16 @@ func rootName(t reflect.Type) string {
 func appendParts(parts []part, t reflect.Type, offset uintptr, path string) ([]part, error) {
 	switch form := formOf(t); form {
 	case formNone:
-		return nil, fmt.Errorf("%s (%v) has no default spelling: use strings, integers, bools, byte arrays, "+
-			"text marshalers and structs of those, or spell the key with corral.WithKeyFunc", path, t)
+		return nil, fmt.Errorf("%s (%v) has no default encoding: use strings, integers, bools, byte arrays, "+
+			"text marshalers and structs of those, or encode the key with corral.WithKeyFunc", path, t)
 	case formFields:
 		for f := range t.Fields() {
 			if !value.HoldsData(&f) {
 				continue
 			}
 			var err error
-			if parts, err = appendParts(parts, f.Type, offset+f.Offset, path+"."+f.Name); err != nil {
+			parts, err = appendParts(parts, f.Type, offset+f.Offset, path+"."+f.Name)
+			if err != nil {
 				return nil, err
 			}
 		}

@@ -18,14 +18,14 @@ import (
 // samples is enough for two swapped bools to show.
 const samples = 16
 
-// Signature returns a hash of how some sample keys are spelled, by which two processes can find out that they spell
+// Signature returns a hash of how some sample keys are encoded, by which two processes can find out that they encode
 // keys differently. It calls the key function or marshaler with made-up keys.
-func (s *Encoder[K]) Signature() uint64 {
+func (e *Encoder[K]) Signature() uint64 {
 	var all []byte
 	for i := range samples {
 		var key K
 		fill(reflect.ValueOf(&key).Elem(), strconv.Itoa(i))
-		if text, err := s.Append(nil, key); err == nil {
+		if text, err := e.Append(nil, key); err == nil {
 			all = fmt.Appendf(all, "%d:%s", len(text), text)
 		} else {
 			all = append(all, '!') // the message may hold addresses
@@ -34,7 +34,7 @@ func (s *Encoder[K]) Signature() uint64 {
 	return xxhash.Sum64(all)
 }
 
-// fill sets v to a sample that depends only on the seed, and that types with the same spelling share.
+// fill sets v to a sample that depends only on the seed, and that types with the same encoding share.
 func fill(v reflect.Value, seed string) {
 	hash := xxhash.Sum64String(seed)
 	small := 1 + hash%127 // fits every integer type

@@ -12,10 +12,10 @@ import (
 
 func signature[K comparable](t *testing.T, custom func(K) string) uint64 {
 	t.Helper()
-	return spellerOf(t, custom).Signature()
+	return encoderOf(t, custom).Signature()
 }
 
-func TestSignatureFollowsSpelling(t *testing.T) {
+func TestSignatureFollowsEncoding(t *testing.T) {
 	// The signatures in a group agree, and no two groups do.
 	groups := [][]uint64{
 		{

@@ -16,7 +16,7 @@ import (
 
 type method = reflect.Method
 
-// The methods by which a key can spell itself.
+// The methods by which a key can encode itself.
 var (
 	MarshalText = methodOf[encoding.TextMarshaler](func(t reflect.Type) (method, bool) { return t.MethodByName("MarshalText") })
 	AppendText  = methodOf[encoding.TextAppender](func(t reflect.Type) (method, bool) { return t.MethodByName("AppendText") })

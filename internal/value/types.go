@@ -70,7 +70,7 @@ func (m Method) DeclaredBy(t reflect.Type) bool {
 
 // written tells a method in the source from the wrapper that the compiler makes for an inherited one, which reflect
 // cannot do. In doubt it says no.
-func (m Method) written(receiver reflect.Type, spelled string) bool {
+func (m Method) written(receiver reflect.Type, receiverName string) bool {
 	method, ok := m.find(receiver)
 	if !ok {
 		return false
@@ -79,7 +79,7 @@ func (m Method) written(receiver reflect.Type, spelled string) bool {
 		receiver = receiver.Elem()
 	}
 	fn := runtime.FuncForPC(method.Func.Pointer())
-	if fn.Name() != receiver.PkgPath()+"."+spelled+"."+method.Name {
+	if fn.Name() != receiver.PkgPath()+"."+receiverName+"."+method.Name {
 		return false
 	}
 	file, _ := fn.FileLine(fn.Entry())
