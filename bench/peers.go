@@ -158,7 +158,8 @@ func (t table[K, V]) mget(s site) (*instance, error) {
 			} else {
 				v = t.build(s.db.load(from + n))
 				var data []byte
-				if data, err = marshal(v); err == nil {
+				data, err = marshal(v)
+				if err == nil {
 					err = client.Set(ctx, key, data, s.lifetime()).Err()
 				}
 			}

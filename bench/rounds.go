@@ -49,7 +49,8 @@ func (s *session) compete(w workload, columns []column, enter func(index int) (e
 			i := (n + round) % len(results)
 			if r := &results[i]; r.void == nil {
 				var got sample
-				if got, r.void = entrants[i].turn(round); r.void == nil {
+				got, r.void = entrants[i].turn(round)
+				if r.void == nil {
 					r.samples = append(r.samples, got)
 				}
 			}

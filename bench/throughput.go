@@ -135,7 +135,8 @@ func hits(s *session, l *lab, w workload) error {
 			if err != nil {
 				return nil, err
 			}
-			if loads = db.loads() - loads; loads > 0 {
+			loads = db.loads() - loads
+			if loads > 0 {
 				return nil, fmt.Errorf("warm keys reached the database %d times", loads)
 			}
 			return c.per(total.calls), checkTier(w, w.contenders[index], c.redis.lookups, float64(total.calls))

@@ -36,7 +36,8 @@ func (l *lab) startHerd(w workload, index, instances int) (*herd, error) {
 		}
 	}
 	var err error
-	if h.fleet, err = l.start(w, index, instances, h.db); err == nil {
+	h.fleet, err = l.start(w, index, instances, h.db)
+	if err == nil {
 		l.Cleanup(h.close)
 	}
 	return h, err

@@ -47,7 +47,8 @@ func wantScraped(t *testing.T, registry *prometheus.Registry, name string, lines
 	response := httptest.NewRecorder()
 	promhttp.HandlerFor(registry, promhttp.HandlerOpts{}).ServeHTTP(response, httptest.NewRequest(http.MethodGet, "/", nil))
 	for _, line := range lines {
-		if line = strings.ReplaceAll(line, "NAME", fmt.Sprintf("%q", name)); !strings.Contains(response.Body.String(), line+"\n") {
+		line = strings.ReplaceAll(line, "NAME", fmt.Sprintf("%q", name))
+		if !strings.Contains(response.Body.String(), line+"\n") {
 			t.Fatalf("the scrape lacks %s:\n%s", line, response.Body)
 		}
 	}

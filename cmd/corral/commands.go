@@ -36,11 +36,13 @@ func (c console) doctor(ctx context.Context, args []string) (int, error) {
 		f.address = operands[0]
 	}
 	config.Match = cmp.Or(config.Match, "*")
-	if config.Redis, err = f.redis(c.getenv); err != nil {
+	config.Redis, err = f.redis(c.getenv)
+	if err != nil {
 		return 0, err
 	}
 	if strings.TrimSpace(*dsn) != "" {
-		if config.MySQL, err = target.ParseMySQL(*dsn, c.getenv("CORRAL_MYSQL_PASSWORD"), f.timeout); err != nil {
+		config.MySQL, err = target.ParseMySQL(*dsn, c.getenv("CORRAL_MYSQL_PASSWORD"), f.timeout)
+		if err != nil {
 			return 0, err
 		}
 	}

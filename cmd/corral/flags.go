@@ -43,7 +43,8 @@ func (f *flags) span(value *time.Duration, name string, least, most time.Duratio
 		if _, err := strconv.ParseFloat(text, 64); err == nil {
 			text += "s"
 		}
-		if *value, err = time.ParseDuration(text); err != nil || *value < least || *value > most {
+		*value, err = time.ParseDuration(text)
+		if err != nil || *value < least || *value > most {
 			return fmt.Errorf("want a time from %s to %s, written like 5s", show.Duration(least), show.Duration(most))
 		}
 		return nil

@@ -52,10 +52,12 @@ func (c *cacheAside) Get(ctx context.Context, id int64) (policy Policy, err erro
 		return policy, err
 	}
 	c.misses.Add(1)
-	if policy, err = c.repo.Policy(ctx, id); err != nil {
+	policy, err = c.repo.Policy(ctx, id)
+	if err != nil {
 		return policy, err
 	}
-	if data, err = json.Marshal(policy); err != nil {
+	data, err = json.Marshal(policy)
+	if err != nil {
 		return policy, err
 	}
 	return policy, c.rdb.Set(ctx, key, data, c.ttl).Err()

@@ -28,11 +28,13 @@ func (s *stage) incident(ctx context.Context, out io.Writer) (r findings, err er
 		"spreads an hour's over 6m. It has no local tier and no batch function here.\n\n",
 		replayJitter, time.Duration(replayJitter*float64(s.ttl)))
 	fmt.Fprintf(out, "Replaying with naive cache-aside (%d s)...\n", s.seconds)
-	if r.naive, err = measure(ctx, s, naive(s.ttl), (*fleet).replay); err != nil {
+	r.naive, err = measure(ctx, s, naive(s.ttl), (*fleet).replay)
+	if err != nil {
 		return r, err
 	}
 	fmt.Fprintf(out, "Replaying with corral (%d s)...\n\n", s.seconds)
-	if r.corral, err = measure(ctx, s, withCorral(corral.WithTTL(s.ttl), corral.WithJitter(replayJitter)), (*fleet).replay); err != nil {
+	r.corral, err = measure(ctx, s, withCorral(corral.WithTTL(s.ttl), corral.WithJitter(replayJitter)), (*fleet).replay)
+	if err != nil {
 		return r, err
 	}
 	printChart(out, r.naive, r.corral)
@@ -40,28 +42,35 @@ func (s *stage) incident(ctx context.Context, out io.Writer) (r findings, err er
 	fmt.Fprintf(out, "\nFlooding with random ids that do not exist, from %d callers...\n\n", floodCallers)
 	hour := corral.WithTTL(time.Hour)
 	ids := missingIDs(max(s.flood, s.bloomFlood))
-	if r.naiveFlood, err = measure(ctx, s, naive(time.Hour), flood(ids[:s.flood])); err != nil {
+	r.naiveFlood, err = measure(ctx, s, naive(time.Hour), flood(ids[:s.flood]))
+	if err != nil {
 		return r, err
 	}
-	if r.nullFlood, err = measure(ctx, s, withCorral(hour), flood(ids[:s.flood])); err != nil {
+	r.nullFlood, err = measure(ctx, s, withCorral(hour), flood(ids[:s.flood]))
+	if err != nil {
 		return r, err
 	}
 	bloom := corral.WithBloom[Policy](regions, s.regionIDs)
-	if r.bloomFlood, err = measure(ctx, s, withCorral(hour, bloom), floodFiltered(ids[:s.bloomFlood])); err != nil {
+	r.bloomFlood, err = measure(ctx, s, withCorral(hour, bloom), floodFiltered(ids[:s.bloomFlood]))
+	if err != nil {
 		return r, err
 	}
 	printFloods(out, []string{"naive cache-aside", "corral, Bloom off", "corral, Bloom on"}, r.naiveFlood, r.nullFlood, r.bloomFlood)
 
-	if r.naiveExpiring, err = measure(ctx, s, naive(time.Hour), (*fleet).mostExpiring); err != nil {
+	r.naiveExpiring, err = measure(ctx, s, naive(time.Hour), (*fleet).mostExpiring)
+	if err != nil {
 		return r, err
 	}
-	if r.corralExpiring, err = measure(ctx, s, withCorral(hour), (*fleet).mostExpiring); err != nil {
+	r.corralExpiring, err = measure(ctx, s, withCorral(hour), (*fleet).mostExpiring)
+	if err != nil {
 		return r, err
 	}
-	if r.rebuildByGet, err = measure(ctx, s, withBatch(hour), (*fleet).rebuildByGet); err != nil {
+	r.rebuildByGet, err = measure(ctx, s, withBatch(hour), (*fleet).rebuildByGet)
+	if err != nil {
 		return r, err
 	}
-	if r.rebuildByGetMany, err = measure(ctx, s, withBatch(hour), (*fleet).rebuildByGetMany); err != nil {
+	r.rebuildByGetMany, err = measure(ctx, s, withBatch(hour), (*fleet).rebuildByGetMany)
+	if err != nil {
 		return r, err
 	}
 	printTargets(out, r)

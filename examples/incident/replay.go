@@ -45,7 +45,8 @@ func (f *fleet) replay(ctx context.Context) (t timeline, err error) {
 		return t, err
 	}
 	ticks := make([]span, f.seconds*ticksPerSecond+1)
-	if ticks[0], err = f.sample(ctx); err != nil {
+	ticks[0], err = f.sample(ctx)
+	if err != nil {
 		return t, err
 	}
 	start := time.Now()
@@ -53,7 +54,8 @@ func (f *fleet) replay(ctx context.Context) (t timeline, err error) {
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() (err error) {
 		for i := 1; i < len(ticks) && err == nil; i++ {
-			if err = sleep(ctx, time.Until(start.Add(time.Duration(i)*time.Second/ticksPerSecond))); err == nil {
+			err = sleep(ctx, time.Until(start.Add(time.Duration(i)*time.Second/ticksPerSecond)))
+			if err == nil {
 				ticks[i], err = f.sample(ctx)
 			}
 		}

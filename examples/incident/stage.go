@@ -45,7 +45,8 @@ func openStage(ctx context.Context, p plan) (*stage, error) {
 
 func (s *stage) openRedis(ctx context.Context) (err error) {
 	if s.redisURL == "" {
-		if s.embedded, err = corraltest.Start(); err != nil {
+		s.embedded, err = corraltest.Start()
+		if err != nil {
 			return err
 		}
 		s.redis.Addr = s.embedded.Addr()

@@ -172,7 +172,8 @@ func (b *bank) unknownCommit(lands bool, balance int64) {
 	}
 	b.everyoneSees(b.from, 100) // caches the old row again, if it was invalidated too soon
 	b.must(commit.release(lands))
-	if <-returned; err == nil {
+	<-returned
+	if err == nil {
 		b.Error("a failed commit gave no error")
 	}
 	b.everyoneSees(b.from, balance)

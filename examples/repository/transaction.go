@@ -52,7 +52,8 @@ func (r *Accounts) InTx(ctx context.Context, work func(context.Context) error) e
 	if err := work(corral.Bypass(context.WithValue(ctx, txKey{}, tx))); err != nil {
 		return err // nothing changed, and nothing was cached
 	}
-	if err = tx.Commit(); err != nil {
+	err = tx.Commit()
+	if err != nil {
 		err = errors.Join(fmt.Errorf("the commit may or may not have happened: %w", err), r.awaitEnd(ctx, tx))
 	}
 	r.invalidate(ctx, tx.changed)

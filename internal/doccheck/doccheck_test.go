@@ -134,7 +134,8 @@ func parse(text string) (s source) {
 		}
 	}
 	for i, line := range strings.Split(text, "\n") {
-		if line = normalize(line); line != "" {
+		line = normalize(line)
+		if line != "" {
 			s.lines, s.quoted = append(s.lines, line), append(s.quoted, quoted[i+1])
 		}
 	}
@@ -152,7 +153,8 @@ func (s source) has(snippet []string) bool {
 				break
 			}
 		}
-		if at += end; at > len(s.lines) {
+		at += end
+		if at > len(s.lines) {
 			return false
 		}
 		snippet = snippet[min(end+1, len(snippet)):]

@@ -119,7 +119,8 @@ func (c *compiler) node(t reflect.Type, path string) (*node, error) {
 		delete(c.nodes, abandoned.typ)
 	}
 	c.order = c.order[:after]
-	if n.marshaler = marshalerOf(t); n.marshaler == nil {
+	n.marshaler = marshalerOf(t)
+	if n.marshaler == nil {
 		return nil, err
 	}
 	n.op = opMarshaler
@@ -200,7 +201,8 @@ func embedsStruct(f *reflect.StructField) bool {
 
 func (c *compiler) entries(n *node, path string) (err error) {
 	key := n.typ.Key()
-	if n.key, err = c.node(key, path+"[key]"); err != nil {
+	n.key, err = c.node(key, path+"[key]")
+	if err != nil {
 		return err
 	}
 	if !immutable(key) && key.Kind() != reflect.Interface {

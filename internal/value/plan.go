@@ -41,7 +41,8 @@ func (p *Plan[V]) Append(dst []byte, v *V) ([]byte, error) {
 // with data; nothing mutable does.
 func (p *Plan[V]) Decode(v *V, data string) error {
 	d := decoder{rest: mem.StringData(data).Bytes(len(data)), size: len(data), unclaimed: len(data)}
-	if d.claim(1, p.root.minWire) && d.decode(p.root, mem.Of(v)) && len(d.rest) > 0 {
+	decoded := d.claim(1, p.root.minWire) && d.decode(p.root, mem.Of(v))
+	if decoded && len(d.rest) > 0 {
 		d.err = errTrailing
 	}
 	if d.err != nil {
@@ -56,7 +57,8 @@ func (p *Plan[V]) Decode(v *V, data string) error {
 func (p *Plan[V]) Copy(private, v *V) error {
 	*private = *v
 	var w walk
-	if w.detach(p.root, mem.Of(private)); w.err != nil {
+	w.detach(p.root, mem.Of(private))
+	if w.err != nil {
 		var zero V
 		*private = zero
 	}

@@ -211,7 +211,8 @@ func TestMarshalersShareNothing(t *testing.T) {
 	plan := planOf[keeper](t)
 	data := encoded(t, plan, original)
 	decoded, _ := decodeWith(plan, data)
-	if (*decoded.data)[0] = 'X'; !strings.HasSuffix(data, "abc") {
+	(*decoded.data)[0] = 'X'
+	if !strings.HasSuffix(data, "abc") {
 		t.Errorf("the input changed to %q", data)
 	}
 }
@@ -219,7 +220,8 @@ func TestMarshalersShareNothing(t *testing.T) {
 func TestCopiesDoNotShareSpareCapacity(t *testing.T) {
 	original := make([]row, 0, 4)
 	for how, got := range carried(t, original) {
-		if _ = append(got, row{ID: 1}); original[:1][0].ID != 0 {
+		_ = append(got, row{ID: 1})
+		if original[:1][0].ID != 0 {
 			t.Errorf("appending to the result of %s wrote to the original", how)
 		}
 	}

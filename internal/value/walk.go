@@ -44,7 +44,8 @@ type region struct {
 // follow enters the pointer, slice or map at a, and returns where it leads and how many items are there. It returns
 // false for nil and after an error; otherwise leave must be called.
 func (w *walk) follow(n *node, a mem.Addr) (target mem.Addr, count int, ok bool) {
-	if target = *mem.As[mem.Addr](a); target.IsNil() {
+	target = *mem.As[mem.Addr](a)
+	if target.IsNil() {
 		return target, 0, false
 	}
 	size := n.elem.size
@@ -88,14 +89,16 @@ func (w *walk) track(r region) {
 		w.seen = map[region]struct{}{}
 	}
 	before := len(w.seen)
-	if w.seen[r] = struct{}{}; len(w.seen) > before {
+	w.seen[r] = struct{}{}
+	if len(w.seen) > before {
 		return
 	}
 	w.repeat(r.bytes + referenceCost)
 }
 
 func (w *walk) repeat(bytes int) {
-	if w.repeated += bytes; w.repeated > maxRepeated {
+	w.repeated += bytes
+	if w.repeated > maxRepeated {
 		w.fail(errRepeats)
 	}
 }
@@ -107,7 +110,8 @@ func (w *walk) marshaled(bytes int, err error) {
 	if w.repeated > 0 {
 		w.repeat(bytes)
 	}
-	if w.covered += bytes; w.covered > maxBytes {
+	w.covered += bytes
+	if w.covered > maxBytes {
 		w.fail(errTooLarge)
 	}
 }

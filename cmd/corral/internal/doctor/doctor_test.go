@@ -118,7 +118,8 @@ func TestStatements(t *testing.T) {
 func TestPreparedStatementsNeedMoreCopies(t *testing.T) {
 	for copies, want := range map[int]Verdict{29: Healthy, 30: Breakdown} {
 		r := &Report{MySQL: &Queries{Top: []Query{{"SELECT ?", copies, true}}}}
-		if r.judge(); r.Verdict != want {
+		r.judge()
+		if r.Verdict != want {
 			t.Errorf("%d copies: %s", copies, r.Verdict)
 		}
 	}
@@ -136,7 +137,8 @@ func TestOnlyNewOrVeryManyNullsAreAFlood(t *testing.T) {
 	} {
 		r := series([]int64{60, 60, 60, 60, 60, 60}, func(int, *Counters) {})
 		r.Sample = &Sample{Keys: 50_000, corral: 50_000, scale: 1, nullAges: slices.Repeat([]int64{test.ageMS}, test.nulls)}
-		if r.judge(); r.Verdict != test.want {
+		r.judge()
+		if r.Verdict != test.want {
 			t.Errorf("%s: %v", name, r.Findings)
 		}
 	}

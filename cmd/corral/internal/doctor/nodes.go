@@ -106,7 +106,8 @@ func (n *node) probe(ctx context.Context) (change Counters) {
 	start, before, run := time.Now(), n.counters(), n.info["run_id"]
 	var text string
 	n.Probes++
-	if text, n.err = n.client.Info(ctx).Result(); n.err != nil {
+	text, n.err = n.client.Info(ctx).Result()
+	if n.err != nil {
 		n.Failed++
 		n.Error, _ = n.target.Explain(n.err)
 		return Counters{Keys: before.Keys}

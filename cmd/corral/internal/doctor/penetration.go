@@ -77,7 +77,8 @@ func (r *Report) floodOfNulls() *Finding {
 	}
 	var all, fresh float64
 	for _, age := range r.Sample.nullAges {
-		if all += r.Sample.scale; age <= span {
+		all += r.Sample.scale
+		if age <= span {
 			fresh += r.Sample.scale
 		}
 	}

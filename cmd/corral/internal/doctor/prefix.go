@@ -81,7 +81,8 @@ func (s *Sample) summarize(keys expiries, now int64) {
 func measure(prefix string, times []int64, now int64) Prefix {
 	p := Prefix{Prefix: show.Text(prefix, 60), Keys: len(times)}
 	times = slices.DeleteFunc(times, func(t int64) bool { return t == noTTL })
-	if p.NoTTL = p.Keys - len(times); len(times) == 0 {
+	p.NoTTL = p.Keys - len(times)
+	if len(times) == 0 {
 		return p
 	}
 	for i := range times {

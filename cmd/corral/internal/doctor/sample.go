@@ -88,7 +88,8 @@ func (s *nodeSample) scan(ctx context.Context, client *redis.Client, match strin
 		if err := s.readNulls(ctx, client, wanted); err != nil {
 			return err
 		}
-		if cursor = next; cursor == 0 {
+		cursor = next
+		if cursor == 0 {
 			s.complete = len(wanted) == len(keys)
 			break
 		}

@@ -152,7 +152,8 @@ func (r *reader) describe(ctx context.Context, key string) (*Report, error) {
 	if redisType != "string" {
 		return report, nil
 	}
-	if report.Bytes, err = r.do(ctx, "STRLEN", key).Int64(); err != nil || report.Kind != Damaged {
+	report.Bytes, err = r.do(ctx, "STRLEN", key).Int64()
+	if err != nil || report.Kind != Damaged {
 		return report, err
 	}
 	if report.Bytes > maxDecoded {
