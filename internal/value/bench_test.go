@@ -58,6 +58,12 @@ func BenchmarkPlan(b *testing.B) {
 	b.Run("row", benchmark(sampleRow(1042)))
 	b.Run("rowPointer", benchmark(new(sampleRow(1042))))
 	b.Run("nested", benchmark(sampleDocument()))
+	b.Run("JSON", benchmark(sampleDocument().Extra))
+	b.Run("pointers", benchmark(struct {
+		A, B *int64
+		C, D *string
+	}{new(int64(1)), new(int64(2)), new("a"), new("b")}))
+	b.Run("8Ints", benchmark([]int64{1, 2, 3, 4, 5, 6, 7, 8}))
 	b.Run("marshaler", benchmark(big.NewInt(12345)))
 	b.Run("20KBRows", benchmark(rows(50)))
 	b.Run("1MBRows", benchmark(rows(2500)))

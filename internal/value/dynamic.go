@@ -131,7 +131,7 @@ func (d *decoder) decodeTagged(v *any) bool {
 	}
 	kind := kindsByTag[tag]
 	var m mem.Addr // an interface holds a map directly, so that needs no room on the heap
-	held := mem.Of(&m)
+	held := mem.Borrowed(&m)
 	if kind.op != opMap {
 		held = kind.mem.New()
 	}

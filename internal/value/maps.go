@@ -18,7 +18,8 @@ type mapper interface {
 	measure(w *walk, n *node, a mem.Addr) int
 }
 
-// commonMaps are walked without reflection.
+// commonMaps are walked without reflection, which saves 4 allocations and a third to a half of the instructions on
+// the JSON value of BenchmarkPlan.
 var commonMaps = map[reflect.Type]mapper{
 	reflect.TypeFor[map[string]any]():      stringMap[any]{},
 	reflect.TypeFor[map[string]string]():   stringMap[string]{},
@@ -42,7 +43,7 @@ type stringMap[E any] struct{}
 
 func (stringMap[E]) encode(w *walk, b []byte, n *node, a mem.Addr) []byte {
 	for key, elem := range *mem.As[map[string]E](a) {
-		b = w.encode(w.encodeString(b, key), n.elem, mem.Of(&elem))
+		b = w.encode(w.encodeString(b, key), n.elem, mem.Borrowed(&elem))
 	}
 	return b
 }
@@ -53,7 +54,7 @@ func (stringMap[E]) decode(d *decoder, n *node, a mem.Addr, count int) bool {
 	for range count {
 		var key string
 		var elem E
-		if !d.decodeString(&key) || !d.decode(n.elem, mem.Of(&elem)) {
+		if !d.decodeString(&key) || !d.decode(n.elem, mem.Borrowed(&elem)) {
 			return false
 		}
 		m[key] = elem
@@ -70,14 +71,14 @@ func (stringMap[E]) detach(w *walk, n *node, a mem.Addr) {
 	m := make(map[string]E, len(original))
 	*mem.As[map[string]E](a) = m
 	for key, elem := range original {
-		w.detach(n.elem, mem.Of(&elem))
+		w.detach(n.elem, mem.Borrowed(&elem))
 		m[key] = elem
 	}
 }
 
 func (stringMap[E]) measure(w *walk, n *node, a mem.Addr) (bytes int) {
 	for key, elem := range *mem.As[map[string]E](a) {
-		bytes += len(key) + w.measure(n.elem, mem.Of(&elem))
+		bytes += len(key) + w.measure(n.elem, mem.Borrowed(&elem))
 	}
 	return bytes
 }

@@ -30,7 +30,7 @@ func NewPlan[V any]() (*Plan[V], error) {
 // Append appends the encoding of *v to dst. On an error it returns dst as it was.
 func (p *Plan[V]) Append(dst []byte, v *V) ([]byte, error) {
 	var w walk
-	out := w.encode(dst, p.root, mem.Of(v))
+	out := w.encode(dst, p.root, mem.Borrowed(v))
 	if w.err != nil {
 		return dst, w.err
 	}
@@ -41,7 +41,7 @@ func (p *Plan[V]) Append(dst []byte, v *V) ([]byte, error) {
 // with data; nothing mutable does.
 func (p *Plan[V]) Decode(v *V, data string) error {
 	d := decoder{rest: mem.StringData(data).Bytes(len(data)), size: len(data), unclaimed: len(data)}
-	decoded := d.claim(1, p.root.minWire) && d.decode(p.root, mem.Of(v))
+	decoded := d.claim(1, p.root.minWire) && d.decode(p.root, mem.Borrowed(v))
 	if decoded && len(d.rest) > 0 {
 		d.err = errTrailing
 	}
@@ -57,7 +57,7 @@ func (p *Plan[V]) Decode(v *V, data string) error {
 func (p *Plan[V]) Copy(private, v *V) error {
 	*private = *v
 	var w walk
-	w.detach(p.root, mem.Of(private))
+	w.detach(p.root, mem.Borrowed(private))
 	if w.err != nil {
 		var zero V
 		*private = zero
@@ -69,5 +69,5 @@ func (p *Plan[V]) Copy(private, v *V) error {
 // before giving up.
 func (p *Plan[V]) Size(v *V) int {
 	var w walk
-	return int(p.root.size) + w.measure(p.root, mem.Of(v))
+	return int(p.root.size) + w.measure(p.root, mem.Borrowed(v))
 }

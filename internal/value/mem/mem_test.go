@@ -33,7 +33,7 @@ func TestBorrowedAddressFollowsItsStack(t *testing.T) {
 		group.Go(func() {
 			atDepth(frames, func() {
 				var local record
-				mem.Of(&local).SetUint(2, 7)
+				mem.Borrowed(&local).SetUint(2, 7)
 				if s := records.MakeSlice(3); local.ID != 7 || s.Data.IsNil() {
 					t.Errorf("a write was lost at depth %d", frames)
 				}
@@ -46,19 +46,19 @@ func TestBorrowedAddressFollowsItsStack(t *testing.T) {
 func checkClones[T comparable](t *testing.T, values []T) {
 	t.Helper()
 	typ, want := mem.TypeOf(reflect.TypeFor[T]()), slices.Clone(values)
-	clone := typ.CloneSlice(*mem.As[mem.Slice](mem.Of(&values)))
+	clone := typ.CloneSlice(*mem.As[mem.Slice](mem.Borrowed(&values)))
 	made := typ.MakeSlice(len(values))
 	boxes := make([]any, len(values))
 	for i := range values {
-		typ.Assign(mem.Of(&mem.Elements[T](made.Data, made.Len)[i]), mem.Of(&values[i]))
-		boxes[i] = typ.Box(typ.Clone(mem.Of(&values[i])))
+		typ.Assign(mem.Borrowed(&mem.Elements[T](made.Data, made.Len)[i]), mem.Borrowed(&values[i]))
+		boxes[i] = typ.Box(typ.Clone(mem.Borrowed(&values[i])))
 	}
 	clear(values)
 	if len(values) == 5 { // a collection each time would slow the fuzzer to a crawl
 		runtime.GC()
 	}
 	for _, s := range []mem.Slice{clone, made} {
-		if got := *mem.As[[]T](mem.Of(&s)); got == nil || !slices.Equal(got, want) {
+		if got := *mem.As[[]T](mem.Borrowed(&s)); got == nil || !slices.Equal(got, want) {
 			t.Errorf("got %v, want %v", got, want)
 		}
 	}
