@@ -1,40 +1,72 @@
 package link
 
 import (
-	"context"
 	"errors"
 	"fmt"
-	"os"
 	"runtime"
-	"sync/atomic"
+	"slices"
 	"time"
-
-	"github.com/redis/go-redis/v9"
 
 	"github.com/corral/corral/internal/mono"
 	"github.com/corral/corral/internal/tasks"
 )
 
 const (
-	probeInterval = 50 * time.Millisecond
-	dialAllowance = 500 * time.Millisecond
-	// maxAttempts bounds how often a failure is put down to something other than the node.
-	maxAttempts = 6
+	// inspectInterval is how often a node that has work is inspected, at the least.
+	inspectInterval = 10 * time.Millisecond
+	// A round trip gets one more timeout for every slowestRate bytes that it moves.
+	slowestRate = 16 << 10
+	// baseTimeouts is how many timeouts a round trip may last in all, whatever it waits for.
+	baseTimeouts = 4
+	// maxBreaks is how many new connections in a row may break before the node counts as down.
+	maxBreaks = 3
 )
 
-// health is a node's breaker. It opens when Redis makes no progress, and a probe closes it.
+// health is a node's breaker. It is open for a link once the node has kept that link waiting for its
+// timeout, so each link pays one timeout at most, and none pays for another's impatience.
 type health struct {
-	down        atomic.Pointer[error]
-	lastAnswer  atomic.Int64 // on the mono clock
-	fastest     atomic.Int64 // the quickest round trip seen
-	lastTook    atomic.Int64
-	failures    atomic.Int32 // in a row; round trips that were out together count once
-	lastFailure atomic.Int64
-	restarts    atomic.Uint64
+	addr    string
+	silence time.Duration // how long the node has been waited for without a byte arriving
+	setup   time.Duration // how long this process has kept the node without a connection
+	failure error         // why the node has no connection
 }
 
-// Down reports whether the node's breaker is open.
-func (n *Node) Down() bool { return n.down.Load() != nil }
+// down reports whether the server is to blame for the breaker being open.
+func (h health) down(timeout time.Duration) bool {
+	return h.silence >= timeout || h.failure != nil && serversFault(h.failure)
+}
+
+// refusal returns why the breaker is open, or nil.
+func (h *health) refusal(timeout time.Duration) error {
+	switch {
+	case h.failure != nil:
+		return h.explain(h.failure)
+	case h.silence >= timeout:
+		return h.explain(errSilent)
+	case h.setup >= timeout:
+		return h.explain(errNotReady)
+	}
+	return nil
+}
+
+func (h *health) explain(cause error) error {
+	if serversFault(cause) {
+		return unserved{fmt.Errorf("no answer from Redis at %s: %w", h.addr, cause)}
+	}
+	return unserved{fmt.Errorf("a request to Redis at %s was given up: %w", h.addr, cause)}
+}
+
+func (n *Node) currentHealth() health {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return n.health
+}
+
+// Down reports whether the node is down for any link.
+func (n *Node) Down() bool { return n.currentHealth().down(n.client.shortestTimeout()) }
+
+// down is Down with n.mu held.
+func (n *Node) down() bool { return n.health.down(n.client.shortestTimeout()) }
 
 // Restarts counts the signs that the node has restarted or been replaced, and may have lost writes.
 func (n *Node) Restarts() uint64 { return n.restarts.Load() }
@@ -42,136 +74,187 @@ func (n *Node) Restarts() uint64 { return n.restarts.Load() }
 // NoteRestart records such a sign.
 func (n *Node) NoteRestart() { n.restarts.Add(1) }
 
-func (n *Node) answered(start time.Duration) {
-	now := mono.Now()
-	n.lastAnswer.Store(int64(now))
-	took := int64(now - start)
-	n.lastTook.Store(took)
-	if best := n.fastest.Load(); took < best || best == 0 {
-		n.fastest.Store(took)
-	}
-	if n.failures.Load() != 0 {
-		n.failures.Store(0)
-	}
-}
-
-// refused takes note of an error reply.
-func (n *Node) refused(err error) {
-	if redis.IsReadOnlyError(err) || redis.IsLoadingError(err) ||
-		redis.IsClusterDownError(err) || redis.IsMasterDownError(err) {
+// recovered closes the breaker. n.mu is held.
+func (n *Node) recovered() {
+	if n.down() {
 		n.NoteRestart()
+		tasks.Signal(n.client.healthChanged)
 	}
-	// A demoted primary runs a script and then refuses its write, without a redirect and in words that
-	// differ between servers.
-	if !redis.IsOOMError(err) {
-		n.reloadLayout()
-	}
+	n.health = health{addr: n.health.addr}
 }
 
-func (n *Node) reloadLayout() {
-	if n.link.cluster != nil {
-		n.link.cluster.ReloadState(n.ctx) // in the background
-	}
-}
-
-// failed handles a round trip that got no answer: it is tried again, or the breaker opens.
-func (n *Node) failed(ops []*Op, start time.Duration, cause error) {
-	err := n.noAnswer(cause)
-	timeout, now := n.link.timeout, mono.Now()
-	if last := n.lastFailure.Load(); int64(start) > last && n.lastFailure.CompareAndSwap(last, int64(now)) {
-		n.failures.Add(1)
-	}
-	failures := n.failures.Load()
-
-	var excused bool
-	switch {
-	case !isTimeout(cause):
-		n.NoteRestart()
-		excused = failures < maxAttempts // each pooled connection may be dead once
-	case now-time.Duration(n.lastAnswer.Load()) < timeout/2:
-		excused = true // other round trips get through: this one was too large, or unlucky
-		n.replySize.Store(min(4*n.replySize.Load()+firstGuess, maxTripBytes))
-	default:
-		excused = failures < maxAttempts && starved(now-start, timeout)
-	}
-	if !excused {
-		n.open(ops[0].Key, err)
-		finishAll(ops, err)
+// connectFailed opens the breaker, unless other connections are left. n.mu is held.
+func (n *Node) connectFailed(cause error) {
+	if errors.Is(cause, errReplaced) {
 		return
 	}
-	var again []*Op
-	for _, op := range ops {
-		if op.attempts++; op.once || op.attempts >= maxAttempts {
-			op.finish(err)
-		} else {
-			again = append(again, op)
-		}
+	n.pause = nextPause(n.pause, cause)
+	n.retryAt = mono.Now() + n.pause
+	n.reloadLayout() // a replica may have taken over
+	if len(n.conns) == 0 {
+		n.health = health{addr: n.health.addr, failure: cause}
+		n.failQueued()
+		n.startInspecting()
+		tasks.Signal(n.client.healthChanged)
 	}
-	n.requeue(again)
 }
 
-func (n *Node) noAnswer(cause error) error {
-	return fmt.Errorf("no answer from Redis at %s: %w", n.addr, cause)
-}
-
-func isTimeout(err error) bool {
-	return errors.Is(err, os.ErrDeadlineExceeded) || errors.Is(err, context.DeadlineExceeded)
-}
-
-// starved reports whether this process, paused or short of CPU, may have caused a timeout itself.
-func starved(elapsed, timeout time.Duration) bool {
-	before := mono.Now()
-	for range 4 { // one turn through the run queue may be lucky
-		if elapsed > timeout+timeout/4 || mono.Now()-before > timeout/20 {
-			return true
-		}
-		runtime.Gosched()
+// broke takes note of a connection that the network or the server has closed. n.mu is held.
+func (n *Node) broke(c *Conn, cause error) {
+	n.NoteRestart()
+	n.expire(func(other *Conn) bool { return other.trip == nil }) // each would fail in its turn
+	if c.dialed < n.lastBreak {
+		return
 	}
-	return false
+	n.lastBreak = mono.Now()
+	n.breaks++
+	if n.breaks >= maxBreaks {
+		n.abortAll(cause)
+		n.connectFailed(cause)
+	}
 }
 
-func (n *Node) open(key string, err error) {
+// inspector is the state of a node's inspections. The node's mu guards it.
+type inspector struct {
+	timer     *time.Timer
+	running   bool
+	inspected time.Duration
+}
+
+// startInspecting needs n.mu held.
+func (n *Node) startInspecting() {
+	if !n.inspector.running {
+		n.inspector.running, n.inspector.inspected = true, mono.Now()
+		n.inspector.timer.Reset(n.inspectionInterval())
+	}
+}
+
+func (n *Node) inspectionInterval() time.Duration {
+	return min(max(n.client.shortestTimeout()/16, time.Millisecond), inspectInterval)
+}
+
+// inspect enforces every time limit, so that a round trip needs no timer. Time counts only as far as
+// inspections witness it: a process that is paused or short of CPU must not blame Redis.
+func (n *Node) inspect() {
+	runtime.Gosched() // a goroutine whose reply has come goes first
 	n.mu.Lock()
-	opened := n.down.CompareAndSwap(nil, &err)
-	queued := n.queue
-	n.queue = nil
-	n.mu.Unlock()
-	finishAll(queued, err)
-	if opened {
-		n.NoteRestart()
-		n.link.tasks.Go(func() { n.probe(key) })
+	defer n.mu.Unlock()
+	now := mono.Now()
+	step := min(now-n.inspector.inspected, 2*n.inspectionInterval())
+	n.inspector.running = false
+
+	n.measure(step, now)
+	for _, c := range n.conns {
+		if c.trip != nil {
+			n.judge(c, c.trip)
+		}
+	}
+	n.failQueued()
+	if n.down() {
+		tasks.Signal(n.client.healthChanged)
+	}
+	troubled := n.health.refusal(n.client.shortestTimeout()) != nil
+	if troubled {
+		n.connect()
+	}
+	n.dispatch()
+	if (troubled || len(n.opening) > 0 || n.busy()) && n.ended() == nil {
+		n.startInspecting()
 	}
 }
 
-// probe closes the breaker as soon as Redis answers anything. It also finds the real cause: go-redis
-// dials a refused port again and again, so a round trip's own limit shows only a timeout.
-func (n *Node) probe(key string) {
-	for first := true; ; first = false {
-		n.reloadLayout() // a replica may have taken over
-		ctx, cancel := context.WithTimeout(n.ctx, n.link.timeout+dialAllowance)
-		err := n.exchange(ctx, n.client, []redis.Cmder{command{redis.NewCmd(ctx, "pttl", key)}})
-		cancel()
-		if err != nil && n.ctx.Err() == nil {
-			n.down.Store(new(n.noAnswer(err)))
+// measure adds step to the waits of the node and of its round trips, or ends them.
+func (n *Node) measure(step, now time.Duration) {
+	wasDown := n.down()
+	var moved, waiting bool
+	for _, c := range n.conns {
+		arrived, blocked := c.progress()
+		moved, waiting = moved || arrived, waiting || blocked
+		if t := c.trip; t != nil {
+			t.measure(min(step, now-c.lastUsed), arrived, blocked)
 		}
-		if first {
-			n.link.report(n.addr, *n.down.Load())
+	}
+	if moved {
+		n.recovered()
+		return
+	}
+	if len(n.conns) == 0 {
+		for _, c := range n.opening {
+			arrived, blocked := c.progress()
+			moved, waiting = moved || arrived && c.awaited, waiting || blocked
 		}
-		switch {
-		case err == nil:
-			n.fastest.Store(0)
-			n.failures.Store(0)
-			n.down.Store(nil)
-			n.link.report(n.addr, nil)
-			return
-		case errors.Is(err, redis.ErrClosed) && n.raw != nil && n.link.cluster != nil:
-			n.link.nodes.Delete(n.raw) // it has left the cluster
-			n.retire()
-			n.link.report(n.addr, nil)
-			return
+		if !waiting {
+			n.health.setup += step
 		}
-		if !tasks.Sleep(n.ctx, probeInterval, nil) {
-			return
+	}
+	switch {
+	case wasDown && n.health.silence > 0:
+		n.health.silence += step
+	case moved || !n.busy() && len(n.opening) == 0:
+		n.health.silence = 0
+	case waiting:
+		n.health.silence += step
+	}
+}
+
+// progress reports whether bytes have arrived since it was last called, and whether c waits for more.
+func (c *Conn) progress() (arrived, waiting bool) {
+	seen := c.seen
+	c.seen = c.socket.received.Load()
+	return c.seen != seen, c.socket.waiting.Load()
+}
+
+func (t *trip) measure(step time.Duration, arrived, waiting bool) {
+	t.age += step
+	if arrived {
+		t.silence = 0
+	} else if waiting {
+		t.silence += step
+	}
+}
+
+// judge ends a round trip that is not worth waiting for.
+func (n *Node) judge(c *Conn, t *trip) {
+	timeout := t.queue.timeout
+	sent, received := c.socket.sent.Load()-t.sentBefore, c.socket.received.Load()-t.receivedBefore
+	// Buffers on the way hide how far a large request has come. It gets time for its size, as long
+	// as the node answers something else.
+	uploading := sent >= slowestRate
+	switch {
+	case isClosed(t.cancelled):
+		c.close(errAbandoned)
+	case n.health.silence >= timeout:
+		c.close(errSilent)
+	case int64(t.silence/timeout) > sent/slowestRate:
+		if n.health.silence >= timeout/2 { // otherwise others get through, and this one was unlucky
+			n.health.silence = timeout
+		}
+		c.close(errSilent)
+	case int64(t.age/timeout) >= baseTimeouts+(sent+received)/slowestRate:
+		c.close(errTooSlow)
+	case uploading && n.health.silence >= timeout/4:
+		n.askStatus()
+	}
+}
+
+func isClosed(ch <-chan struct{}) bool {
+	select {
+	case <-ch:
+		return true
+	default:
+		return false
+	}
+}
+
+// failQueued fails the ops for which the breaker is open. n.mu is held.
+func (n *Node) failQueued() {
+	for _, q := range n.queues {
+		if len(q.ops) == 0 {
+			continue
+		}
+		if err := n.refusal(q.timeout); err != nil {
+			finishAll(q.ops, err)
+			q.ops, q.bytes = slices.Delete(q.ops, 0, len(q.ops)), 0
 		}
 	}
 }

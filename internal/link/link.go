@@ -1,5 +1,7 @@
 // Package link carries requests to Redis: in batches, to primaries only, within a time limit, and
-// past a breaker for each node. It works on a client with any options and changes none of them.
+// past a breaker for each node. It dials connections of its own with the settings of the user's
+// client, which it never changes, because go-redis's pools replace a connection without a word and
+// do not show whether its bytes move.
 package link
 
 import (
@@ -9,123 +11,80 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/puzpuzpuz/xsync/v4"
 	"github.com/redis/go-redis/v9"
-
-	"github.com/corral/corral/internal/tasks"
 )
 
-var (
-	// ErrClosed is the error of ops that come after Close.
-	ErrClosed = errors.New("the link to Redis is closed")
+// ErrClosed is the error of ops that come after Close.
+var ErrClosed = errors.New("the link to Redis is closed")
 
-	errNoTopology = errors.New("the layout of the Redis Cluster is not known")
-	errBacklog    = errors.New("too many requests are queued for Redis")
-)
-
-const closeWait = time.Second
-
-// Link is one user's way to a Redis deployment.
+// Link is one user's handle on a Client, with its own time limit and its own reports.
 type Link struct {
-	timeout time.Duration
-	report  func(addr string, down error)
-	ctx     context.Context
-	stop    context.CancelFunc
-	tasks   tasks.Group
+	client  *Client
+	timeout time.Duration // zero to follow the longest of the client's other links
+	sizes   sizes
+	closed  atomic.Bool
 
-	only *Node // a single server, or the primary behind Sentinel
-
-	cluster  *redis.ClusterClient
-	nodes    *xsync.Map[*redis.Client, *Node]
-	detour   *Node // takes redirected ops through the cluster client, which follows slots that move
-	mapped   atomic.Bool
-	unmapped atomic.Pointer[error] // why the last attempt to learn the layout failed
-	mapping  context.Context       // ends when the layout is known, or has taken too long
+	report   func(addr string, down error)
+	reported map[string]bool // the addresses last reported as down; only Client.report touches it
 }
 
-// New returns a link. It calls report when a node's breaker opens, and with nil when it closes.
+// New returns a link. It calls report when a node goes down, and with nil when it is back.
 func New(rdb redis.UniversalClient, timeout time.Duration, report func(addr string, down error)) (*Link, error) {
-	client, cluster, err := unwrap(rdb)
+	user, err := unwrap(rdb)
 	if err != nil {
 		return nil, err
 	}
-	l := &Link{timeout: timeout, report: report, cluster: cluster, nodes: xsync.NewMap[*redis.Client, *Node]()}
-	l.ctx, l.stop = context.WithCancel(context.Background())
-	if cluster == nil {
-		l.only = l.nodeOf(client)
-		return l, nil
+	if !hooksReadable() {
+		return nil, fmt.Errorf("the hooks of a client cannot be read in go-redis %s: upgrade corral", redis.Version())
 	}
-	l.detour = newNode(l, nil)
-	var mapped context.CancelFunc
-	l.mapping, mapped = context.WithTimeout(l.ctx, 2*timeout)
-	l.tasks.Go(func() {
-		defer mapped()
-		l.learnLayout()
-	})
+	l := &Link{timeout: timeout, report: report, reported: map[string]bool{}}
+	attach(user, l)
+	if l.picksReplicas() {
+		l.Close()
+		return nil, errors.New("the Sentinel client connects to replicas, which take no writes: " +
+			"turn off its ReadOnly or ReplicaOnly")
+	}
 	return l, nil
 }
 
-// learnLayout makes the cluster client's first look-up, the only one that goes to the network.
-func (l *Link) learnLayout() {
-	const addr = "cluster"
-	for {
-		_, err := l.cluster.MasterForKey(l.ctx, "corral")
-		if err == nil {
-			if l.mapped.Store(true); l.unmapped.Swap(nil) != nil {
-				l.report(addr, nil)
-			}
-			return
-		}
-		err = fmt.Errorf("%w: %w", errNoTopology, err)
-		if l.ctx.Err() == nil && l.unmapped.Swap(&err) == nil {
-			l.report(addr, err)
-		}
-		if !tasks.Sleep(l.ctx, probeInterval, nil) {
-			return
-		}
+// picksReplicas reports a Sentinel client that is set to do so. go-redis shows that nowhere but in
+// where it connects.
+func (l *Link) picksReplicas() bool {
+	n := l.client.only
+	if n == nil || !n.endpoint.sentinel() || n.ServerID() != "" {
+		return false
 	}
+	return errors.Is(l.One(Command("", "hello", n.endpoint.protocol())).Err, errReplica)
 }
 
-// Timeout returns the time allowed for one round trip.
-func (l *Link) Timeout() time.Duration { return l.timeout }
+// Client returns the state that l shares with the other links on the same go-redis client.
+func (l *Link) Client() *Client { return l.client }
+
+// Timeout returns how long l waits for a node from which nothing arrives.
+func (l *Link) Timeout() time.Duration {
+	if l.timeout == 0 {
+		return time.Duration(l.client.longest.Load())
+	}
+	return l.timeout
+}
 
 // Sharded reports whether keys may live on different nodes.
-func (l *Link) Sharded() bool { return l.cluster != nil }
+func (l *Link) Sharded() bool { return l.client.cluster != nil }
 
 // Route returns the node that holds key.
 func (l *Link) Route(ctx context.Context, key string) (*Node, error) {
-	if l.only != nil {
-		return l.only, nil
+	if only := l.client.only; only != nil {
+		return only, nil
 	}
-	if !l.mapped.Load() {
-		select {
-		case <-l.mapping.Done():
-		case <-ctx.Done():
-		}
-		if cause := l.unmapped.Load(); cause != nil {
-			return nil, *cause
-		} else if !l.mapped.Load() {
-			return nil, errNoTopology
-		}
-	}
-	client, err := l.cluster.MasterForKey(l.ctx, key)
-	if err != nil {
-		return nil, err
-	}
-	return l.nodeOf(client), nil
-}
-
-func (l *Link) nodeOf(client *redis.Client) *Node {
-	if n, ok := l.nodes.Load(client); ok {
-		return n
-	}
-	n, _ := l.nodes.LoadOrCompute(client, func() (*Node, bool) { return newNode(l, client), false })
-	return n
+	return l.client.cluster.route(ctx, key, l.Timeout())
 }
 
 // Do runs ops, in no particular order, and leaves a reply or an error in each. If it returns an
 // error, which is then ctx's, the ops may still run and the caller must not touch them again.
-func (l *Link) Do(ctx context.Context, ops []Op) error {
+func (l *Link) Do(ctx context.Context, ops []Op) error { return l.RunOn(ctx, nil, ops) }
+
+// RunOn is Do on the given node, wherever the keys live. A nil node leaves it to the keys.
+func (l *Link) RunOn(ctx context.Context, node *Node, ops []Op) error {
 	if len(ops) == 0 {
 		return nil
 	}
@@ -134,11 +93,10 @@ func (l *Link) Do(ctx context.Context, ops []Op) error {
 	for i := range ops {
 		ops[i].call = c
 	}
+	l.submit(ctx, node, ops, inlineFor(ctx, ops))
 	if cancelled := ctx.Done(); cancelled == nil {
-		l.submit(ctx, ops, stayLong)
 		<-c.done
 	} else {
-		l.submit(ctx, ops, stayFor(ctx, ops))
 		select {
 		case <-c.done:
 		case <-cancelled:
@@ -149,26 +107,27 @@ func (l *Link) Do(ctx context.Context, ops []Op) error {
 	return nil
 }
 
-// stay is how long a caller may spend making a round trip itself, which saves two goroutine switches.
-// go-redis does not see a cancellation in mid-call.
-type stay uint8
+// inline says whether a caller may make a round trip itself, which saves two goroutine switches.
+type inline struct {
+	allowed bool
+	// cancelled is seen only at the next inspection, and then costs the connection.
+	cancelled <-chan struct{}
+}
 
-const (
-	stayNot   stay = iota
-	stayBrief      // up to briefTrip, after which a worker sends the ops again
-	stayLong       // up to the link's timeout
-)
-
-func stayFor(ctx context.Context, ops []Op) stay {
-	if deadline, ok := ctx.Deadline(); ok && time.Until(deadline) < 2*briefTrip {
-		return stayNot
+func inlineFor(ctx context.Context, ops []Op) inline {
+	cancelled := ctx.Done()
+	if cancelled == nil {
+		return inline{allowed: true}
+	}
+	if deadline, ok := ctx.Deadline(); ok && time.Until(deadline) < 2*inspectInterval {
+		return inline{}
 	}
 	for i := range ops {
 		if ops[i].once {
-			return stayNot
+			return inline{}
 		}
 	}
-	return stayBrief
+	return inline{true, cancelled}
 }
 
 // Run is Do for callers that wait for the link's own time limit.
@@ -182,22 +141,38 @@ func (l *Link) One(op Op) *Op {
 }
 
 // Send queues ops whose replies nobody needs.
-func (l *Link) Send(ops ...Op) { l.submit(l.ctx, ops, stayNot) }
+func (l *Link) Send(ops ...Op) { l.SendOn(nil, ops...) }
 
-// submit passes each run of ops for one node to that node.
-func (l *Link) submit(ctx context.Context, ops []Op, caller stay) {
-	if l.only != nil {
-		l.only.push(ops, caller)
-		return
+// SendOn is Send to the given node.
+func (l *Link) SendOn(node *Node, ops ...Op) {
+	if len(ops) > 0 {
+		l.submit(l.client.ctx, node, ops, inline{})
 	}
+}
+
+func (l *Link) submit(ctx context.Context, node *Node, ops []Op, caller inline) {
+	switch {
+	case l.closed.Load():
+		failOps(ops, ErrClosed)
+	case node != nil:
+		node.push(l, ops, "", caller)
+	case l.client.only != nil:
+		l.client.only.push(l, ops, ops[0].Key, caller)
+	default:
+		l.submitByKey(ctx, ops, caller)
+	}
+}
+
+// submitByKey passes each run of ops for one node to that node.
+func (l *Link) submitByKey(ctx context.Context, ops []Op, caller inline) {
 	var current *Node
 	start := 0
 	for i := range ops {
 		node, err := l.Route(ctx, ops[i].Key)
 		if node != current {
 			if current != nil {
-				current.push(ops[start:i], stayNot)
-				caller = stayNot
+				caller = inline{}
+				current.push(l, ops[start:i], ops[start].Key, caller)
 			}
 			current, start = node, i
 		}
@@ -206,26 +181,22 @@ func (l *Link) submit(ctx context.Context, ops []Op, caller stay) {
 		}
 	}
 	if current != nil {
-		current.push(ops[start:], caller)
+		current.push(l, ops[start:], ops[start].Key, caller)
 	}
 }
 
-// NodesDown returns the number of nodes whose breaker is open.
-func (l *Link) NodesDown() (down int) {
-	if l.unmapped.Load() != nil {
-		return 1
-	}
-	l.nodes.Range(func(_ *redis.Client, n *Node) bool {
-		if n.Down() {
-			down++
-		}
-		return true
-	})
-	return down
+// Down reports whether node cannot be reached, or has been silent for longer than l waits.
+func (l *Link) Down(node *Node) bool { return node.currentHealth().down(l.Timeout()) }
+
+// NodesDown returns the number of nodes that are down for l.
+func (l *Link) NodesDown() int {
+	return len(l.client.currentHealth().outages(l.Timeout()))
 }
 
-// Close sends what is queued and stops. The client stays open.
+// Close ends l. The last link of a client sends what is queued, and closes the connections. The
+// user's client stays open.
 func (l *Link) Close() {
-	l.stop()
-	l.tasks.Wait(closeWait)
+	if !l.closed.Swap(true) {
+		l.client.detach(l)
+	}
 }

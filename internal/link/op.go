@@ -16,13 +16,21 @@ type Op struct {
 	Text string
 	// Reply is the reply to a command or script, as go-redis decodes it; nil stands for null.
 	Reply any
+	// Server is the ServerID of the connection on which the reply came.
+	Server string
 
-	script     *Script
-	args       []any
-	once       bool
-	sendSource bool // Redis did not know the script's digest
-	attempts   uint8
+	script *Script
+	args   []any
+	once   bool
+
+	link       *Link
 	call       *call
+	size       int32 // the bytes that it is expected to move
+	sendSource bool  // Redis did not take the script's digest
+	alone      bool  // Redis refused it in a command of several keys
+	asking     bool  // it follows an ASK redirect
+	attempts   uint8
+	redirects  uint8
 }
 
 // Read returns an op that fetches the string under key. Reads that leave together share one reply.
@@ -79,6 +87,18 @@ func (o *Op) finish(err error) {
 	o.Err = err
 	if c := o.call; c != nil && c.left.Add(-1) == 0 {
 		c.done <- struct{}{}
+	}
+}
+
+func failOps(ops []Op, err error) {
+	for i := range ops {
+		ops[i].finish(err)
+	}
+}
+
+func finishAll(ops []*Op, err error) {
+	for _, op := range ops {
+		op.finish(err)
 	}
 }
 

@@ -10,21 +10,27 @@ import (
 
 const maxWrappers = 4
 
-// unwrap returns the concrete client in rdb, exactly one of the two. Time limits and routing need
-// it, so a wrapper, such as go-redis's auto-pipeliner or a struct that embeds a client, is opened.
-func unwrap(rdb redis.UniversalClient) (*redis.Client, *redis.ClusterClient, error) {
+// userClient is the user's go-redis client: exactly one of the two.
+type userClient struct {
+	single  *redis.Client
+	cluster *redis.ClusterClient
+}
+
+// unwrap returns the concrete client in rdb. Dialling and routing need it, so a wrapper, such as
+// go-redis's auto-pipeliner or a struct that embeds a client, is opened.
+func unwrap(rdb redis.UniversalClient) (userClient, error) {
 	v := reflect.ValueOf(rdb)
 	for range maxWrappers {
 		if !v.IsValid() || v.Kind() == reflect.Pointer && v.IsNil() {
-			return nil, nil, errors.New("the Redis client is nil")
+			return userClient{}, errors.New("the Redis client is nil")
 		}
 		switch v.Type() {
 		case reflect.TypeFor[*redis.Client]():
-			return (*redis.Client)(v.UnsafePointer()), nil, nil
+			return userClient{single: (*redis.Client)(v.UnsafePointer())}, nil
 		case reflect.TypeFor[*redis.ClusterClient]():
-			return nil, (*redis.ClusterClient)(v.UnsafePointer()), nil
+			return userClient{cluster: (*redis.ClusterClient)(v.UnsafePointer())}, nil
 		case reflect.TypeFor[*redis.Ring](), reflect.TypeFor[*redis.MultiDBClient]():
-			return nil, nil, fmt.Errorf("a %s brings old values back when a server returns: "+
+			return userClient{}, fmt.Errorf("a %s brings old values back when a server returns: "+
 				"use a single, Sentinel or Cluster client", v.Type())
 		}
 		inner := clientFields(reflect.Indirect(v))
@@ -33,7 +39,7 @@ func unwrap(rdb redis.UniversalClient) (*redis.Client, *redis.ClusterClient, err
 		}
 		v = inner[0]
 	}
-	return nil, nil, fmt.Errorf("cannot tell which Redis a %T talks to: "+
+	return userClient{}, fmt.Errorf("cannot tell which Redis a %T talks to: "+
 		"pass its *redis.Client or *redis.ClusterClient", rdb)
 }
 
