@@ -80,7 +80,8 @@ func (s *Store) ensureGenerations(leases []*Lease) {
 		if g := &l.view.generations; !g.complete {
 			count := 1 + len(l.view.Tags)
 			*g, ops = l.view.digest(g.copy, ops[:count]), ops[count:]
-			if l.Err = g.err; l.Err == nil && !g.complete {
+			l.Err = g.err
+			if l.Err == nil && !g.complete {
 				l.Err = errNoGeneration
 			}
 			// The generations were read a moment before they, and then the entry, were made.
@@ -122,7 +123,8 @@ func (s *Store) appendExtension(ops []link.Op, l *Lease, now, ends int64) []link
 
 // run runs ops, of which all from the given place on are extensions.
 func (s *Store) run(ops []link.Op, extensions int) {
-	if s.Link.Run(ops); link.FirstError(ops[extensions:]) != nil {
+	s.Link.Run(ops)
+	if link.FirstError(ops[extensions:]) != nil {
 		for i := range s.extended {
 			s.extended[i].Store(nil)
 		}
@@ -136,16 +138,17 @@ type copyChoice struct {
 }
 
 // copyFor picks a copy on key's own node, so that a dead shard takes no other shard's entries with
-// it. Any copy would be right.
-func (s *Store) copyFor(ctx context.Context, key string) uint8 {
+// it. If there is none it picks the first, which is then remote.
+func (s *Store) copyFor(ctx context.Context, key string) (copyIndex uint8, remote bool) {
 	if !s.Link.Sharded() {
-		return 0
+		return 0, false
 	}
 	node, err := s.Link.Route(ctx, key)
 	if err != nil {
-		return 0
+		return 0, true
 	}
-	return s.copiesByNode(ctx)[node]
+	copyIndex, found := s.copiesByNode(ctx)[node]
+	return copyIndex, !found
 }
 
 func (s *Store) copiesByNode(ctx context.Context) map[*link.Node]uint8 {
@@ -160,18 +163,4 @@ func (s *Store) copiesByNode(ctx context.Context) map[*link.Node]uint8 {
 		s.copies.Store(choice)
 	}
 	return choice.byNode
-}
-
-// CheckPrimary reports whether a Cluster node that held key is still a primary, as far as is known,
-// and sends it a request whose answer keeps that knowledge fresh. Losing a few slots does not count.
-func (s *Store) CheckPrimary(node *link.Node, key string) bool {
-	if copyIndex, ok := s.copiesByNode(context.Background())[node]; ok {
-		// A write, which no replica takes, to a key that never exists.
-		probe := s.Space.Generation(copyIndex) + ".probe"
-		s.Link.Send(link.Command(probe, "del", probe))
-		return true
-	}
-	s.Link.Send(link.Command(key, "pttl", key))
-	holder, _ := s.Link.Route(context.Background(), key)
-	return holder == node
 }

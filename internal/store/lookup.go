@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"math/bits"
@@ -45,6 +46,8 @@ type View struct {
 	// headerCurrent reports that no Clear or tag has voided the header.
 	headerCurrent bool
 	generations   generations
+	// remoteCopy reports that those generations are on another node than the entry.
+	remoteCopy bool
 	// tagging is a digest of Tags. Builds that differ in it keep separate records, like two shapes.
 	tagging uint64
 }
@@ -88,7 +91,7 @@ func (s *Store) Lookup(ctx context.Context, views []*View) error {
 		for _, tag := range v.Tags {
 			v.tagging = bits.RotateLeft64(v.tagging, 1) + keyspace.TagHash(tag)
 		}
-		v.generations.copy = s.copyFor(ctx, v.Key)
+		v.generations.copy, v.remoteCopy = s.copyFor(ctx, v.Key)
 		if v.PendingInvalidation.Has(v.generations.copy) {
 			v.Err = ErrPendingInvalidation
 			continue
@@ -110,7 +113,8 @@ func (s *Store) Lookup(ctx context.Context, views []*View) error {
 	var current generations
 	previous = -1
 	for _, v := range views {
-		if v.Now = now; v.Err != nil {
+		v.Now = now
+		if v.Err != nil {
 			continue
 		}
 		read := &rest[0]
@@ -123,14 +127,13 @@ func (s *Store) Lookup(ctx context.Context, views []*View) error {
 			previous = sharableCopy(v)
 		}
 		v.generations = current
-		if v.Err = read.Err; v.Err == nil {
-			v.Err = current.err
-		}
+		v.Err = cmp.Or(read.Err, current.err)
 		if v.Err != nil || read.Text == "" {
 			continue
 		}
 		v.text = read.Text
-		if v.Damaged = v.entry.Parse(v.text) != nil; v.Damaged {
+		v.Damaged = v.entry.Parse(v.text) != nil
+		if v.Damaged {
 			v.entry = entry.Entry{}
 			continue
 		}
@@ -164,11 +167,19 @@ func (s *Store) judge(v *View, g *generations) {
 	if v.entry.Generation == g.copy && v.entry.Stamp == g.stamp {
 		v.headerCurrent = true
 	}
+	remote := v.remoteCopy || g.copy != v.generations.copy
 	for i := range v.entry.Records() {
-		if r := &v.entry.Records()[i]; r.Shape == s.shapeOf(v) && r.Generation == g.copy && r.Stamp == g.stamp {
+		r := &v.entry.Records()[i]
+		if r.Shape == s.shapeOf(v) && r.Generation == g.copy && r.Stamp == g.stamp && (!remote || s.loadedSinceVoid(r)) {
 			v.record = int8(i + 1)
 		}
 	}
+}
+
+// loadedSinceVoid stands in for a remote generation, which is not deleted when the entry's node is voided.
+func (s *Store) loadedSinceVoid(r *entry.Record) bool {
+	const clockSkew = 1000
+	return s.LastVoid == nil || r.LoadedAt > s.LastVoid()+clockSkew
 }
 
 // otherCopies lists the copies that v's entry was stamped from, other than the one read with it.

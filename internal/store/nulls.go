@@ -15,20 +15,20 @@ const (
 
 // NullBudget bounds the nulls that a fleet keeps in Redis.
 type NullBudget struct {
-	budget, reserve *budget
+	budget, reserve *Budget
 	refused         [1024]atomic.Uint64 // recent keys that the budget had no room for
 }
 
 // NewNullBudget returns this instance's share in the budget for nulls that live that long.
 func (s *Store) NewNullBudget(ttl time.Duration) *NullBudget {
-	return &NullBudget{budget: s.newBudget("nulls", nullBudget, ttl), reserve: s.newBudget("nulls:reserve", nullReserve, ttl)}
+	return &NullBudget{budget: s.NewBudget("nulls", nullBudget, ttl), reserve: s.NewBudget("nulls:reserve", nullReserve, ttl)}
 }
 
 // Take takes room for the null of the key with this hash, if there is any.
 func (n *NullBudget) Take(hash uint64) bool {
-	if n.budget.take(1) {
+	if n.budget.Take() {
 		return true
 	}
 	askedAgain := n.refused[hash%uint64(len(n.refused))].Swap(hash) == hash
-	return askedAgain && n.reserve.take(1)
+	return askedAgain && n.reserve.Take()
 }

@@ -58,6 +58,9 @@ type Config struct {
 	LoadTime time.Duration
 	// ReadTTL makes Lookup ask how long each key has left.
 	ReadTTL bool
+	// LastVoid, if set, returns the Unix millisecond at which a node's generations were last deleted
+	// because it had come back with older data.
+	LastVoid func() int64
 }
 
 // Store reads and writes the entries of one fleet.
