@@ -1,6 +1,7 @@
 package rolling
 
 import (
+	"fmt"
 	"io"
 	"net"
 	"net/rpc"
@@ -39,7 +40,7 @@ func run(t *testing.T, name string, args ...string) {
 // buildNodes compiles node against the released commit and against this tree.
 func buildNodes(t *testing.T) (released, tree string) {
 	dir := t.TempDir()
-	archive, source := filepath.Join(dir, "source.tar"), filepath.Join(dir, "source")
+	archive := filepath.Join(dir, "source.tar")
 	if output, err := exec.Command("git", "-C", "../..", "archive", "-o", archive, releasedCommit).CombinedOutput(); err != nil {
 		stop := t.Skipf
 		if os.Getenv("CORRAL_REQUIRE_SERVERS") == "1" {
@@ -47,6 +48,8 @@ func buildNodes(t *testing.T) (released, tree string) {
 		}
 		stop("this test needs git, and a clone with its whole history: %v\n%s", err, output)
 	}
+	source := filepath.Join("..", "..", ".tools", releasedCommit) // the same each time, so that Go's build cache serves it
+	must(t, os.RemoveAll(source))
 	// The released commit has no module in integration, so there this folder gets the same import path from the root's.
 	must(t, os.CopyFS(filepath.Join(source, "integration", "rolling"), os.DirFS(".")))
 	run(t, "tar", "-x", "-f", archive, "-C", source)
@@ -175,7 +178,8 @@ func (n *node) beginRead(id int) (finish func() corral.Source) {
 		n.d.Helper()
 		wait()
 		if !reflect.DeepEqual(answer.Row, want) {
-			n.d.Fatalf("the %s build read row %d from %v as %.40v, want %.40v", n.name, id, answer.Info.Source, answer.Row, want)
+			n.d.Fatalf("the %s build read row %d from %v as %.80s, want %.80s",
+				n.name, id, answer.Info.Source, fmt.Sprint(answer.Row), fmt.Sprint(want))
 		}
 		return answer.Info.Source
 	}
