@@ -50,6 +50,7 @@ func buildNodes(t *testing.T) (released, tree string) {
 	}
 	source := filepath.Join("..", "..", ".tools", releasedCommit) // the same each time, so that Go's build cache serves it
 	must(t, os.RemoveAll(source))
+	defer os.RemoveAll(source)
 	// The released commit has no module in integration, so there this folder gets the same import path from the root's.
 	must(t, os.CopyFS(filepath.Join(source, "integration", "rolling"), os.DirFS(".")))
 	run(t, "tar", "-x", "-f", archive, "-C", source)
