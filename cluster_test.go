@@ -112,3 +112,78 @@ func TestClusterThatCannotBeReachedSaysWhy(t *testing.T) {
 	equal(w, "nodes down", l.Stats().RedisNodesDown, 1)
 	w.mentions(l.Invalidate(ctx, 1), "cluster support disabled")
 }
+
+// shardOf returns the ids, among the first 60, whose entries live on node.
+func (w *world) shardOf(cluster *testenv.RedisCluster, node *testenv.RedisServer) (there, elsewhere []int) {
+	for _, id := range span(1, 60) {
+		if cluster.PrimaryOf(w.key(id)) == node {
+			there = append(there, id)
+		} else {
+			elsewhere = append(elsewhere, id)
+		}
+	}
+	return there, elsewhere
+}
+
+func TestNewWhileAShardIsDownUsesTheOthers(t *testing.T) {
+	t.Parallel()
+	cluster := testenv.Cluster(t, 0)
+	w := newWorld(t, func(t *testing.T) redis.UniversalClient { return cluster.Client(t) })
+	dead := cluster.PrimaryOf("corral")
+	there, elsewhere := w.shardOf(cluster, dead)
+	dead.Kill()
+	for _, node := range cluster.Nodes {
+		admin := node.Client(t)
+		w.eventually("the failure known", func() bool {
+			return node == dead || strings.Contains(admin.ClusterNodes(ctx).Val(), "master,fail ")
+		})
+	}
+
+	l := w.instance(corral.WithRedisTimeout(time.Second))
+	for _, id := range elsewhere {
+		w.settlesOn(corral.FromRedis, l, id, 1)
+	}
+	w.eventually("the shard counted as down", func() bool { w.sees(l, there[0], 1); return l.Stats().RedisNodesDown == 1 })
+
+	dead.Restart()
+	w.settlesOn(corral.FromRedis, l, there[0], 1)
+	w.eventually("no node down", func() bool { return l.Stats().RedisNodesDown == 0 })
+}
+
+func TestReplacedPrimaryIsForgotten(t *testing.T) {
+	t.Parallel()
+	cluster := testenv.Cluster(t, 1)
+	w := newWorld(t, func(t *testing.T) redis.UniversalClient { return cluster.Client(t) })
+	dead := cluster.Nodes[0]
+	there, _ := w.shardOf(cluster, dead)
+	l := w.instance(corral.WithRedisTimeout(time.Second))
+	w.settlesOn(corral.FromRedis, l, there[0], 1)
+
+	dead.Kill()
+	w.eventually("the outage", func() bool { w.sees(l, there[0], 1); return l.Stats().RedisDowns > 0 })
+	w.settlesOn(corral.FromRedis, l, there[0], 1)
+	w.eventually("no node down", func() bool {
+		s := l.Stats()
+		return s.RedisNodesDown == 0 && s.RedisUps == s.RedisDowns
+	})
+}
+
+func TestSlotThatIsOnItsWayIsReadAndWritten(t *testing.T) {
+	t.Parallel()
+	cluster := testenv.Cluster(t, 0)
+	w := newWorld(t, func(t *testing.T) redis.UniversalClient { return cluster.Client(t) })
+	from := cluster.PrimaryOf(w.key(1))
+	to := cluster.Nodes[(slices.Index(cluster.Nodes, from)+1)%len(cluster.Nodes)]
+	source, target, slot := from.Client(t), to.Client(t), cluster.SlotOf(w.key(1))
+	w.ok(target.Do(ctx, "cluster", "setslot", slot, "importing", source.ClusterMyID(ctx).Val()).Err())
+	w.ok(source.Do(ctx, "cluster", "setslot", slot, "migrating", target.ClusterMyID(ctx).Val()).Err())
+
+	l := w.instance()
+	for version := 1; version <= 2; version++ {
+		w.settlesOn(corral.FromRedis, l, 1, version)
+		equal(w, "keys of the slot on the target", target.ClusterCountKeysInSlot(ctx, slot).Val() > 0, true)
+		w.db.write(1)
+		w.ok(l.Invalidate(ctx, 1))
+	}
+	equal(w, "loads", w.db.loadsOf(1), 2)
+}

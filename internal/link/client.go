@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/corral/corral/internal/mono"
 	"github.com/corral/corral/internal/tasks"
 )
 
@@ -28,6 +29,7 @@ type Client struct {
 	only    *Node    // a single server, or the primary behind Sentinel
 	cluster *cluster // otherwise
 	own     *Link    // for requests that are no one link's
+	started time.Duration
 
 	ctx           context.Context
 	stop          context.CancelCauseFunc
@@ -66,7 +68,7 @@ func attach(user userClient, l *Link) {
 
 func newClient(user userClient) *Client {
 	c := &Client{
-		user: user, healthChanged: make(chan struct{}, 1),
+		user: user, started: mono.Now(), healthChanged: make(chan struct{}, 1),
 		links: map[*Link]struct{}{}, shared: map[reflect.Type]func() closer{},
 	}
 	c.own = &Link{client: c}

@@ -28,7 +28,6 @@ type cluster struct {
 
 	redirectMu sync.Mutex // one node is made for the address that a burst of redirects names
 
-	started    time.Duration
 	known      atomic.Bool
 	firstTry   chan struct{} // closed when the first attempt to learn the layout has ended
 	problem    atomic.Pointer[error]
@@ -38,7 +37,7 @@ type cluster struct {
 func newCluster(client *Client, user *redis.ClusterClient) *cluster {
 	return &cluster{
 		client: client, user: user, nodes: xsync.NewMap[*redis.Client, *Node](),
-		started: mono.Now(), firstTry: make(chan struct{}), unroutable: make(chan string, 1),
+		firstTry: make(chan struct{}), unroutable: make(chan string, 1),
 	}
 }
 
@@ -92,7 +91,7 @@ func (c *cluster) reload() { c.user.ReloadState(c.client.ctx) }
 
 func (c *cluster) route(ctx context.Context, key string, timeout time.Duration) (*Node, error) {
 	if !c.known.Load() {
-		tasks.Sleep(ctx, c.started+2*timeout-mono.Now(), c.firstTry)
+		tasks.Sleep(ctx, c.client.started+2*timeout-mono.Now(), c.firstTry)
 		if !c.known.Load() {
 			return nil, cmp.Or(c.layoutProblem(), errNoLayout)
 		}

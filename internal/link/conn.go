@@ -60,10 +60,10 @@ func (c *Conn) Run(ops []Op) {
 	}
 	t := new(trip)
 	for i := range ops {
-		ops[i].sendSource, ops[i].alone = true, true
+		ops[i].sendSource = true
 		t.ops = append(t.ops, &ops[i])
 	}
-	t.compose(c.ctx, true)
+	t.compose(c.ctx, mergeNone)
 	defer c.limitSetup().Stop()
 	if err := c.exchange(t.cmds); err != nil {
 		failOps(ops, unserved{err})

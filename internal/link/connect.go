@@ -100,9 +100,6 @@ func (n *Node) expire(match func(*Conn) bool) {
 	}
 }
 
-// expireAll is expire for every connection.
-func (n *Node) expireAll() { n.expire(func(*Conn) bool { return true }) }
-
 // abortAll closes every connection at once. n.mu is held.
 func (n *Node) abortAll(cause error) {
 	for _, c := range n.conns {

@@ -12,10 +12,15 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/corral/corral/internal/mono"
 )
 
 // ErrClosed is the error of ops that come after Close.
 var ErrClosed = errors.New("the link to Redis is closed")
+
+// firstContact is how long after a client's first link New may still wait for Redis.
+const firstContact = time.Second
 
 // Link is one user's handle on a Client, with its own time limit and its own reports.
 type Link struct {
@@ -54,7 +59,10 @@ func (l *Link) picksReplicas() bool {
 	if n == nil || !n.endpoint.sentinel() || n.ServerID() != "" {
 		return false
 	}
-	return errors.Is(l.One(Command("", "hello", n.endpoint.protocol())).Err, errReplica)
+	ctx, cancel := context.WithTimeout(l.client.ctx, l.client.started+firstContact-mono.Now())
+	defer cancel()
+	_ = l.Do(ctx, []Op{Command("", "hello", n.endpoint.protocol())}) // only to wait for a connection
+	return errors.Is(n.currentHealth().failure, errReplica)
 }
 
 // Client returns the state that l shares with the other links on the same go-redis client.

@@ -23,7 +23,8 @@ type Node struct {
 	restarts atomic.Uint64
 
 	// Until then, on the mono clock, each command names one key, as a sharded service demands.
-	oneKeyUntil atomic.Int64
+	oneKeyUntil   atomic.Int64
+	mergesScripts atomic.Bool // the last script of several keys was accepted
 
 	mu     sync.Mutex
 	queues []*queue

@@ -185,7 +185,8 @@ func (n *Node) yield() {
 // n.mu is held before and after, but not during.
 func (n *Node) sendNext(l lane, t *trip) (served int) {
 	start := mono.Now()
-	if n.noticePause(start) {
+	n.expireIfPaused(start)
+	if l.conn.expired {
 		return 0
 	}
 	served = l.queue.moveTo(t)

@@ -18,8 +18,23 @@ const (
 	oneKeyFor = 10 * time.Second
 )
 
-func (n *Node) oneKey(now time.Duration) bool {
-	return n.client.cluster != nil || int64(now) < n.oneKeyUntil.Load()
+// merging is which ops may share a command.
+type merging uint8
+
+const (
+	mergeNone       merging = iota
+	mergeRepeatable         // an op that is sent only once would be lost if the command were refused
+	mergeAll
+)
+
+func (n *Node) merging(now time.Duration) merging {
+	switch {
+	case n.client.cluster != nil || int64(now) < n.oneKeyUntil.Load():
+		return mergeNone
+	case !n.mergesScripts.Load():
+		return mergeRepeatable
+	}
+	return mergeAll
 }
 
 // failed handles a round trip that got no answer. Its ops are sent again if another connection may
@@ -58,9 +73,7 @@ func (t *trip) deliver(c *Conn) {
 	var again map[*Node][]*Op
 	for i, op := range t.ops {
 		if op.Err == nil {
-			if op.alone {
-				n.keepToOneKey()
-			}
+			n.accepted(op, t.cmds[t.replies[i].cmd])
 			op.finish(nil)
 			continue
 		}
@@ -92,11 +105,18 @@ func (t *trip) learnSizes() {
 	}
 }
 
-func (n *Node) keepToOneKey() { n.oneKeyUntil.Store(int64(mono.Now() + oneKeyFor)) }
+// accepted learns from a success which commands the node takes.
+func (n *Node) accepted(op *Op, cmd redis.Cmder) {
+	switch {
+	case op.alone:
+		n.oneKeyUntil.Store(int64(mono.Now() + oneKeyFor))
+	case op.script != nil && !n.mergesScripts.Load() && isMerged(op, cmd):
+		n.mergesScripts.Store(true)
+	}
+}
 
 // refused handles an op that got an error in the reply to cmd, and returns the node on which to try
-// it again, or nil. Servers and proxies word their refusals as they like, so whatever the words, the
-// op is tried once more in its plainest form: alone, and with its script's source.
+// it again, or nil.
 func (n *Node) refused(op *Op, cmd redis.Cmder) *Node {
 	if next := n.redirect(op); next != nil {
 		return next
@@ -106,15 +126,14 @@ func (n *Node) refused(op *Op, cmd redis.Cmder) *Node {
 		op.sendSource = true
 		return n
 	}
-	merged := whole && namesSeveralKeys(op, cmd)
-	// A proxy may also refuse a command that its Redis has run.
-	repeatable := !op.once || redis.HasErrorPrefix(op.Err, "CROSSSLOT")
-	if repeatable && (merged || whole && op.script != nil && !op.sendSource) {
-		op.alone, op.sendSource = merged, true
-		return n
-	}
-	if merged {
-		n.keepToOneKey()
+	// Sharded services refuse commands of several keys in words of their own, so any refusal is
+	// worth a try with one key. Only CROSSSLOT proves that the command has not run, though.
+	if whole && isMerged(op, cmd) {
+		n.mergesScripts.Store(false)
+		if !op.once || redis.HasErrorPrefix(op.Err, "CROSSSLOT") {
+			op.alone = true
+			return n
+		}
 	}
 	if redis.IsReadOnlyError(op.Err) || redis.IsLoadingError(op.Err) ||
 		redis.IsClusterDownError(op.Err) || redis.IsMasterDownError(op.Err) {
@@ -126,7 +145,8 @@ func (n *Node) refused(op *Op, cmd redis.Cmder) *Node {
 	return nil
 }
 
-func namesSeveralKeys(op *Op, cmd redis.Cmder) bool {
+// isMerged reports whether cmd, which carries op, is an MGET or a script of several keys.
+func isMerged(op *Op, cmd redis.Cmder) bool {
 	if op.script != nil {
 		return cmd.Args()[2] != 1
 	}

@@ -61,7 +61,7 @@ func (t *trip) end() {
 
 // exchange sends the ops, if the user's Limiter lets it.
 func (t *trip) exchange(c *Conn, now time.Duration) error {
-	t.compose(c.ctx, c.node.oneKey(now))
+	t.compose(c.ctx, c.node.merging(now))
 	limiter := c.node.endpoint.options.Limiter
 	if limiter == nil {
 		return c.exchange(t.cmds)
@@ -80,7 +80,7 @@ func (t *trip) exchange(c *Conn, now time.Duration) error {
 	})
 }
 
-func (t *trip) compose(ctx context.Context, oneKey bool) {
+func (t *trip) compose(ctx context.Context, merge merging) {
 	t.cmds, t.replies, t.merged = t.cmds[:0], t.replies[:0], t.merged[:0]
 	t.readKeys = nil
 	readCmd := -1
@@ -92,7 +92,7 @@ func (t *trip) compose(ctx context.Context, oneKey bool) {
 		switch {
 		case op.isRead() && (op.alone || op.asking):
 			t.cmds = append(t.cmds, redis.NewStringCmd(ctx, "get", op.Key))
-		case op.isRead() && oneKey:
+		case op.isRead() && merge == mergeNone:
 			at.cmd = t.share(op.Key, at.cmd)
 			if at.cmd == len(t.cmds) {
 				t.cmds = append(t.cmds, redis.NewStringCmd(ctx, "get", op.Key))
@@ -108,7 +108,7 @@ func (t *trip) compose(ctx context.Context, oneKey bool) {
 				t.readKeys = append(t.readKeys, op.Key)
 			}
 		case op.script != nil:
-			at = t.mergeScript(op, oneKey || op.alone || op.script.alone)
+			at = t.mergeScript(op, merge == mergeNone || merge == mergeRepeatable && op.once || op.alone || op.script.alone)
 		default:
 			t.cmds = append(t.cmds, command{redis.NewCmd(ctx, op.args...)})
 		}

@@ -4,6 +4,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/redis/go-redis/v9"
+
 	"github.com/corral/corral/internal/mono"
 	"github.com/corral/corral/internal/tasks"
 )
@@ -12,11 +14,14 @@ import (
 // another, and goes on reading there. So a node asks its server whether it is still a primary, and
 // dials now and then to see where the address leads.
 const (
-	watchInterval  = 500 * time.Millisecond
-	quietInterval  = 10 * time.Second // between dials while nothing points to a failover
-	failoverWindow = time.Minute      // how long after a promotion the address may still move
+	watchInterval  = 250 * time.Millisecond
+	statusInterval = 500 * time.Millisecond
 	// A Cluster redirects reads from a demoted node, so there the question is not urgent.
 	clusterStatusInterval = 2 * time.Second
+	pausedAfter           = time.Second
+
+	quietInterval  = 10 * time.Second // between dials while a failover would show, and none does
+	failoverWindow = time.Minute      // how long after a promotion the address may still move
 	// handshakeShare spaces the dials of all instances together, where each costs Redis a TLS handshake.
 	handshakeShare = 10 * time.Millisecond
 
@@ -25,8 +30,8 @@ const (
 
 // watcher is what a node knows of its server's place in a failover. The node's mu guards it.
 type watcher struct {
-	ticked, asked, dialed time.Duration
-	asking                bool
+	created, ticked, asked, dialed time.Duration
+	asking                         bool
 
 	clusterNode bool
 	hasInfo     bool
@@ -36,16 +41,17 @@ type watcher struct {
 	spacing     time.Duration
 }
 
-func newWatcher() watcher { return watcher{ticked: mono.Now()} }
+func newWatcher() watcher { return watcher{created: mono.Now(), ticked: mono.Now()} }
 
 // watch looks after the node until it is no longer in use.
 func (n *Node) watch() {
 	for tasks.Sleep(n.ctx, watchInterval, nil) {
-		if n.endpoint.closed.Load() {
-			n.stop(n.ended())
-		} else if n.leftCluster() {
+		switch {
+		case n.endpoint.closed.Load():
+			n.stop(redis.ErrClosed)
+		case n.leftCluster():
 			n.stop(unserved{errReplaced})
-		} else {
+		default:
 			n.tick()
 		}
 	}
@@ -66,9 +72,12 @@ func (n *Node) tick() {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	now, w := mono.Now(), &n.watcher
-	n.noticePause(now)
+	n.expireIfPaused(now)
 	w.ticked = now
 	n.queues = slices.DeleteFunc(n.queues, func(q *queue) bool { return !q.busy() && now-q.lastSent > idleLimit })
+	if cluster := n.client.cluster; cluster != nil && n.key != "" && !cluster.holds(n, n.key) {
+		n.key = "" // the next op that is routed here, if any, sets another
+	}
 	lifetime := n.endpoint.options.ConnMaxLifetime
 	n.expire(func(c *Conn) bool {
 		return c.trip == nil && now-c.lastUsed > idleLimit || lifetime > 0 && now-c.dialed > lifetime
@@ -79,32 +88,43 @@ func (n *Node) tick() {
 		n.reloadLayout()
 	case n.server.id == "" || n.client.cluster != nil && n.key == "": // nothing uses the node
 	default:
-		if !w.clusterNode || now-w.asked >= clusterStatusInterval {
+		due := now + watchInterval/2 // nearer to this tick than to the next
+		if due-w.asked >= w.statusInterval() {
 			n.askStatus()
 		}
-		if now-w.dialed >= n.dialInterval(now)-watchInterval/2 && n.mayConnect() {
+		if due-w.dialed >= n.dialInterval(now) && n.mayConnect() {
 			n.redial()
 		}
 	}
 }
 
-// noticePause closes the connections if the process has not run for a while, and so has asked
+// expireIfPaused closes the connections if the process has not run for a while, and so has asked
 // nothing: the server may have been demoted since. n.mu is held.
-func (n *Node) noticePause(now time.Duration) (paused bool) {
-	if now-n.watcher.ticked <= 2*watchInterval || n.watcher.clusterNode {
-		return false
+func (n *Node) expireIfPaused(now time.Duration) {
+	if now-n.watcher.ticked > pausedAfter && !n.watcher.clusterNode {
+		n.watcher.ticked = now
+		n.expire(func(*Conn) bool { return true })
 	}
-	n.watcher.ticked = now
-	n.expireAll()
-	return true
 }
 
 func (n *Node) dialInterval(now time.Duration) time.Duration {
 	w := &n.watcher
-	if n.client.cluster == nil && (n.endpoint.sentinel() || !w.hasInfo || now < w.alertUntil) {
-		return min(max(watchInterval, w.spacing), quietInterval)
+	interval := quietInterval
+	switch {
+	case n.client.cluster != nil:
+	case now < w.alertUntil:
+		interval = watchInterval
+	case n.endpoint.sentinel() || !w.hasInfo:
+		interval = statusInterval
 	}
-	return quietInterval
+	return min(max(interval, w.spacing), quietInterval)
+}
+
+func (w *watcher) statusInterval() time.Duration {
+	if w.clusterNode {
+		return clusterStatusInterval
+	}
+	return statusInterval
 }
 
 // noteLogin takes note of a connection that has passed the check. n.mu is held.
@@ -115,7 +135,7 @@ func (n *Node) noteLogin(c *Conn) {
 	}
 	w.spacing = 0
 	if c.changed {
-		w.replicas, n.fastest = 0, 0
+		w.replicas, w.alertUntil, n.fastest = 0, 0, 0
 	} else if c.encrypted {
 		w.spacing = time.Duration(c.connections()-w.connections) * handshakeShare
 	}
@@ -136,7 +156,7 @@ func (w *watcher) noteReplicas(s status) {
 func (n *Node) suspectDemotion() {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	if mono.Now()-n.watcher.asked >= watchInterval/4 {
+	if mono.Now()-n.watcher.asked >= watchInterval/2 {
 		n.askStatus()
 		n.reloadLayout()
 	}
@@ -187,17 +207,7 @@ func (n *Node) noteStatus(s status) {
 
 // leftCluster reports a Cluster node to which no key is routed any more, and that is down or idle.
 func (n *Node) leftCluster() bool {
-	cluster := n.client.cluster
-	if cluster == nil {
-		return false
-	}
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	if n.key == "" {
-		return n.down() || len(n.queues) == 0
-	}
-	if !cluster.holds(n, n.key) {
-		n.key = "" // the next op that is routed here, if any, sets another
-	}
-	return false
+	return n.client.cluster != nil && n.key == "" && (n.down() || len(n.queues) == 0 && mono.Now()-n.watcher.created > idleLimit)
 }
