@@ -19,7 +19,6 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/corral/corral/internal/admit"
 	"github.com/corral/corral/internal/flight"
 	"github.com/corral/corral/internal/instance"
 	"github.com/corral/corral/internal/meter"
@@ -35,7 +34,6 @@ type Loader[K comparable, V any] struct {
 	keys     *keyEncoder[K]
 	source   *source[K, V]
 	local    *localTier[K] // nil without WithLocal
-	guards   *admit.Chain
 	misses   *flight.Engine
 }
 
@@ -77,10 +75,9 @@ func newLoader[K comparable, V any](
 	}
 	in := writer.instance
 	source.local = newLocalTier[K](c, in.Fence)
-	guards := newGuards(c, in)
 	return &Loader[K, V]{
-		writer: writer, instance: in, meter: in.Meter, keys: keys, source: source, local: source.local, guards: guards,
-		misses: flight.New(c.flightConfig(), source, in, guards),
+		writer: writer, instance: in, meter: in.Meter, keys: keys, source: source, local: source.local,
+		misses: flight.New(c.flightConfig(in), source, in),
 	}, nil
 }
 
@@ -126,7 +123,7 @@ func (l *Loader[K, V]) get(ctx context.Context, key K, a *answer[V]) {
 		return
 	}
 	if !l.answerFromRedis(ctx, key, &r.read, a) {
-		a.err = l.misses.Fetch(ctx, r.read.Alone(), flight.Get)
+		a.err = l.misses.Fetch(ctx, r.read.Alone(), &flight.Call{Policy: flight.Get})
 		if a.err != nil {
 			return
 		}
@@ -175,6 +172,9 @@ func (l *Loader[K, V]) answerFromRedis(ctx context.Context, key K, r *flight.Rea
 	a.info = Info{Source: FromRedis, Age: ageAt(v.Now, record.LoadedAt), Stale: v.Now >= deadlines.Expires}
 	l.source.give(found, kept, a)
 	countHit(l.meter, meter.RedisHit, record.Null, a.info.Stale)
+	if found != nil && l.misses.WantsGoodKey(v.Now) {
+		l.misses.NoteGoodKey(key, r)
+	}
 	if v.Now >= deadlines.Refresh && !l.misses.Busy(r) {
 		refreshSoon(ctx, l.misses, l.keys, key, milliseconds(deadlines.Expires-v.Now))
 	}

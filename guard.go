@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"github.com/corral/corral/internal/admit"
-	"github.com/corral/corral/internal/instance"
+	"github.com/corral/corral/internal/tasks"
 )
 
 const maxCap = 1 << 20
@@ -14,7 +14,8 @@ const maxCap = 1 << 20
 // One Guard can serve several Loaders.
 type Guard interface {
 	// Admit returns an error to refuse the load; its callers then get one that matches both that and
-	// ErrOverloaded. It may wait until ctx ends.
+	// ErrOverloaded. It may wait until ctx ends, which happens at the load timeout, when the load's last
+	// caller has left, and when the load has become nested. In the last case Admit is called again.
 	//
 	// Otherwise done, unless nil, is called once when the load has ended: with nil if the database
 	// answered, even "not found"; with the load's error; or, if a later guard refused, with an error
@@ -30,6 +31,9 @@ type LoadInfo struct {
 	Keys int
 	// Background is set for refreshes and warm-up, which no reader waits for.
 	Background bool
+	// Nested is set if a load function, of any Loader, is waiting for this load. A guard that limits
+	// concurrency must not keep it waiting for the loads that are running: one of them may be that one.
+	Nested bool
 }
 
 // WithGuard adds a guard. A load passes the breaker, then these in the order given, then the load cap.
@@ -56,9 +60,13 @@ func WithMaxLoads(n int) Setting {
 // LoadCap is a Guard that limits loads in flight. Each Loader has its own; give one to several with
 // WithGuard to cap them together, as when they use one connection pool.
 //
-// Loads over the cap wait in a bounded queue. They are refused when it is full, when the wait would
-// be over 3 s, or when no load has ended for a second. Background loads take at most half of the
-// slots, and a load started from within another uses that one's slot.
+// Loads over the cap wait in a bounded queue, and leave it when their last caller does. They are refused
+// at once if recent load times show that the answer would come after the callers' deadlines, that the
+// wait would be over 3 s (or two loads, if that is longer), or that the database has stalled. Background
+// loads take at most half of the slots, and a load started from within another uses that one's slot.
+//
+// When the database says that it has too many connections, the cap falls to what the database
+// accepted, and the load is queued again. The cap grows back within seconds, and never beyond n.
 type LoadCap struct{ limit *admit.Cap }
 
 // NewLoadCap returns a cap of n loads. New refuses one whose n is not positive.
@@ -74,18 +82,19 @@ func (c *LoadCap) Admit(ctx context.Context, load LoadInfo) (func(error), error)
 	return c.limit.Admit(ctx, admit.Load(load))
 }
 
-func newGuards(c *config, in *instance.Instance) *admit.Chain {
-	var guards []admit.Guard
-	for _, guard := range append(c.userGuards, NewLoadCap(c.maxLoads)) {
+// guardsOf returns the user's guards and then the Loader's own cap.
+func guardsOf(c *config, goroutines *tasks.Group) (guards []admit.Guard) {
+	for _, guard := range c.userGuards {
 		if loadCap, ok := guard.(*LoadCap); ok {
-			guards = append(guards, loadCap.limit.Admit)
+			guards = append(guards, loadCap.limit)
 			continue
 		}
-		guards = append(guards, admit.Contain(func(ctx context.Context, load admit.Load) (func(error), error) {
+		ask := func(ctx context.Context, load admit.Load) (func(error), error) {
 			return guard.Admit(ctx, LoadInfo(load))
-		}, &in.UserCode))
+		}
+		guards = append(guards, admit.UserGuard{Ask: ask, Goroutines: goroutines})
 	}
-	return admit.NewChain(in.Meter, guards...)
+	return append(guards, admit.NewCap(c.maxLoads))
 }
 
 // BreakerState is the state of the circuit breaker, which gives a failing database a rest.
@@ -101,4 +110,9 @@ const (
 	BreakerOpen
 )
 
-func (s BreakerState) String() string { return admit.State(s).String() }
+func (s BreakerState) String() string {
+	if s > BreakerOpen {
+		return "unknown"
+	}
+	return [...]string{"closed", "half-open", "open"}[s]
+}

@@ -42,7 +42,8 @@ func WithLoadTimeout(d time.Duration) Setting {
 // WithLoadContext carries chosen values, such as a trace or a logger, from a caller's context to the
 // load that the caller starts: carry returns load with those values added. A load has none otherwise,
 // since a transaction or a tenant among them would put the wrong rows in the cache for everyone.
-// It is not called for background loads, or for those merged from several callers.
+// carry is called before the read returns, and caller has the read's values only until then. Background
+// loads, and those merged from several callers, get none.
 func WithLoadContext(carry func(load, caller context.Context) context.Context) Setting {
 	return option("WithLoadContext", func(c *config) {
 		c.require(carry != nil, "the function is nil")

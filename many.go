@@ -24,7 +24,7 @@ func (l *Loader[K, V]) GetMany(ctx context.Context, keys []K) (map[K]V, error) {
 		l.loadManyDirectly(ctx, keys, &out)
 		return out.finish()
 	}
-	batch := readBatches.Get().(*readBatch)
+	batch, call := readBatches.Get().(*readBatch), flight.Call{Policy: flight.GetMany}
 	for i, key := range keys {
 		var a answer[V]
 		if l.answerFromMemory(ctx, key, &a) || l.answerFromFilter(key, batch.next(), &a) {
@@ -35,7 +35,7 @@ func (l *Loader[K, V]) GetMany(ctx context.Context, keys []K) (map[K]V, error) {
 		if len(batch.reads) < lookupSize && i < len(keys)-1 {
 			continue
 		}
-		if err := l.resolve(ctx, keys, batch, &out); err != nil {
+		if err := l.resolve(ctx, keys, batch, &call, &out); err != nil {
 			out.failRest(keys[i+1:], err)
 			return out.finish()
 		}
@@ -46,7 +46,7 @@ func (l *Loader[K, V]) GetMany(ctx context.Context, keys []K) (map[K]V, error) {
 }
 
 // resolve gives out an answer for each read of the batch. Those that an error cuts short get that error.
-func (l *Loader[K, V]) resolve(ctx context.Context, keys []K, batch *readBatch, out *collector[K, V]) error {
+func (l *Loader[K, V]) resolve(ctx context.Context, keys []K, batch *readBatch, call *flight.Call, out *collector[K, V]) error {
 	err := l.misses.Lookup(ctx, batch.reads)
 	for i, r := range batch.reads {
 		key, a := keys[batch.places[i]], answer[V]{err: err}
@@ -59,7 +59,7 @@ func (l *Loader[K, V]) resolve(ctx context.Context, keys []K, batch *readBatch, 
 	if len(batch.missed) == 0 {
 		return err
 	}
-	err = l.misses.Fetch(ctx, batch.missed, flight.GetMany)
+	err = l.misses.Fetch(ctx, batch.missed, call)
 	for i, r := range batch.reads {
 		var a answer[V]
 		switch {

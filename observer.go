@@ -17,9 +17,14 @@ type Observer struct {
 	// Event is called for everything that Stats counts.
 	Event func(Event)
 
-	// Load is called as a load starts. causes has the context of the read behind each of its keys,
-	// which may have ended. The load function gets the context that Load returns, which must derive
-	// from ctx and take no values from causes. end, unless nil, is called when the load has ended.
+	// Cause is called by a read that may start a load, and returns what Load is to get for that read.
+	// caller has the values of the read's context, but only until the read returns: copy what is needed,
+	// such as a span. Without Cause, Load gets caller itself.
+	Cause func(caller context.Context) context.Context
+
+	// Load is called as a load starts. causes has a context for the read behind each of its keys; see
+	// Cause. The load function gets the context that Load returns, which must derive from ctx and take
+	// no values from causes. end, unless nil, is called when the load has ended.
 	Load func(ctx context.Context, load LoadInfo, causes []context.Context) (_ context.Context, end func(error))
 
 	// Attach is called by New with the Loader's Stats method, for metrics that are read on demand at
@@ -120,9 +125,10 @@ func newMeter(name string, c *config) *meter.Meter {
 func loadObservers(observers []Observer) (loads []flight.Observer) {
 	for _, observer := range observers {
 		if observer.Load != nil {
-			loads = append(loads, func(ctx context.Context, load admit.Load, causes []context.Context) (context.Context, func(error)) {
+			load := func(ctx context.Context, load admit.Load, causes []context.Context) (context.Context, func(error)) {
 				return observer.Load(ctx, LoadInfo(load), causes)
-			})
+			}
+			loads = append(loads, flight.Observer{Cause: observer.Cause, Load: load})
 		}
 	}
 	return loads

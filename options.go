@@ -111,10 +111,11 @@ func (c *config) instanceConfig() instance.Config {
 	}
 }
 
-func (c *config) flightConfig() flight.Config {
+func (c *config) flightConfig(in *instance.Instance) flight.Config {
 	config := flight.Config{
 		MaxLoads: c.maxLoads, LoadTimeout: c.loadTimeout, MaxWait: c.maxWait, FirstPoll: c.firstPoll, NullTTL: c.nullTTL,
 		Patience: c.patience, OutageTTL: c.outageTTL, Carry: c.loadContext, Observers: loadObservers(c.observers),
+		Guards: guardsOf(c, &in.UserCode),
 	}
 	if c.batch != nil {
 		config.BatchSize = c.batchSize

@@ -49,6 +49,7 @@ type Stats struct {
 	LoadTimes [14]LoadTimeBucket
 
 	LoadsInFlight        int
+	LoadLimit            int // how many may be: the load cap, or less while the database has too many connections
 	PendingInvalidations int
 	RedisNodesDown       int
 	Breaker              BreakerState
@@ -86,7 +87,8 @@ func (s Stats) HitRate() float64 {
 // Stats returns the Loader's counters and state. It makes no call to Redis.
 func (l *Loader[K, V]) Stats() Stats {
 	s := statsOf(l.instance)
-	s.Breaker = BreakerState(l.guards.Breaker())
+	guards := l.misses.Guards()
+	s.Breaker, s.LoadLimit = BreakerState(guards.Breaker()), guards.Limit()
 	if l.local != nil {
 		s.HasLocal, s.LocalTrusted = true, l.instance.Fleet.Trusted(mono.Now())
 		s.LocalEntries = l.local.rows.EstimatedSize() + l.local.nulls.EstimatedSize()

@@ -1,190 +1,168 @@
 package admit
 
 import (
+	"container/list"
 	"context"
 	"errors"
-	"fmt"
-	"sync/atomic"
+	"sync"
 	"time"
 
 	"github.com/corral/corral/internal/mono"
 )
 
-const (
-	// The queue has this many places for each slot, and never fewer than minQueue.
-	queuePerSlot = 128
-	minQueue     = 1024
-	// A load is refused at once if its wait is expected to be longer than this.
-	longestWait = 3 * time.Second
-	// With no load ending for this long, the database has stalled and waiting is futile.
-	stallTime = time.Second
-)
+// fullPause is how long a slot stays unused after the database had no connection for its load.
+const fullPause = 50 * time.Millisecond
 
-var (
-	errQueueFull = fmt.Errorf("%w: the load cap is reached and its queue is full", ErrOverloaded)
-	errStalled   = fmt.Errorf("%w: the load cap is reached and no load is ending", ErrOverloaded)
-	errNoSlot    = fmt.Errorf("%w: the load cap left no slot in time", ErrOverloaded)
-
-	errUrgent = errors.New("a reader is waiting, so the load is no longer background work")
-)
-
-// Cap limits the loads that run at once.
+// Cap limits the loads that run at once. This file has the slots, and queue.go the loads that wait.
 type Cap struct {
-	slots      chan struct{}
-	background chan struct{}
-	waiting    atomic.Int64
-	lastMove   atomic.Int64 // when a slot was last taken, on the mono clock
-	meanHold   atomic.Int64
+	ceiling int
+
+	mu         sync.Mutex
+	running    int           // slots in use
+	background int           // of those, by loads that no reader waits for
+	pausing    int           // of those, by no load: see fullPause
+	startSum   time.Duration // of the slots in use, for their mean age
+	lastMove   time.Duration // when a slot was last taken or freed
+	times      loadTimes
+
+	// The limit was lowered to this, at that time. Zero means that it is at the ceiling.
+	lowered   int
+	loweredAt time.Duration
+
+	readers, others list.List // of *waiter, oldest first
+	judgedMean      time.Duration
+	lastCancel      *time.Duration
 }
 
 // NewCap returns a cap of n loads.
-func NewCap(n int) *Cap {
-	return &Cap{slots: make(chan struct{}, n), background: make(chan struct{}, BackgroundShare(n))}
-}
+func NewCap(n int) *Cap { return &Cap{ceiling: n} }
 
 // BackgroundShare is how many of a cap's slots background loads may take.
 func BackgroundShare(slots int) int { return max(1, slots/2) }
 
-// permit is one load's place under a cap: a slot, or the loan of another load's permit.
+// permit is one load's place under a cap: a slot, or the loan of another load's permit. The cap's
+// lock guards it.
 type permit struct {
-	limit      *Cap
+	cap        *Cap
 	from       *permit
-	background bool
 	since      time.Duration
-	users      atomic.Int32  // its load, and the one it is lent to, which may outlast it
-	lent       chan struct{} // full while it is lent; made when somebody wants to borrow
+	background bool
+
+	// A permit is lent to one load at a time, which may outlast the lender.
+	ended, lent bool
+	borrowers   []*waiter
+}
+
+// Limit returns how many loads may run at present.
+func (c *Cap) Limit() int {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.limit(mono.Now())
+}
+
+// limit grows back by one after a second without a complaint from the database, then by two, four and so on.
+func (c *Cap) limit(now time.Duration) int {
+	if c.lowered == 0 {
+		return c.ceiling
+	}
+	seconds := min((now-c.loweredAt)/time.Second, 30)
+	return min(c.lowered+1<<seconds-1, c.ceiling)
 }
 
 // Admit waits for a slot, and returns the function that frees it.
-func (c *Cap) Admit(ctx context.Context, load Load) (func(error), error) {
-	s, own := &permit{limit: c}, ScopeOf(ctx)
-	if load.Background {
-		err := c.take(ctx, c.background, s, own, true)
-		if s.background = err == nil && s.from == nil; err != nil && !errors.Is(err, errUrgent) {
+func (c *Cap) Admit(ctx context.Context, load Load) (done func(error), err error) {
+	p, scope := &permit{cap: c}, ScopeOf(ctx)
+	taken := !load.Background && !load.Nested && c.tryTake(p)
+	if !taken {
+		if err := c.wait(ctx, p, scope, load); err != nil {
 			return nil, err
 		}
 	}
-	if s.from == nil {
-		if err := c.take(ctx, c.slots, s, own, load.Background); err != nil {
-			s.leaveBackground()
-			return nil, err
-		}
+	if scope != nil {
+		scope.hold(p)
 	}
-	s.since = mono.Now()
-	if s.from == nil {
-		c.lastMove.Store(int64(s.since))
-	}
-	if s.users.Store(1); own != nil {
-		own.hold(s)
-	}
-	return s.leave, nil
+	return p.end, nil
 }
 
-// take gets a place in pool, or else borrows a permit for s. Background loads are few, and patient.
-func (c *Cap) take(ctx context.Context, pool chan struct{}, s *permit, own *Scope, patient bool) error {
-	if own == nil || own.parent() == nil {
-		select {
-		case pool <- struct{}{}:
-			return nil
-		default:
-		}
+func (c *Cap) tryTake(p *permit) bool {
+	now := mono.Now()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	free := c.running < c.limit(now) && c.readers.Len() == 0
+	if free {
+		c.take(p, now)
 	}
-	ahead := c.waiting.Add(1)
-	defer c.waiting.Add(-1)
-	// The load must have time left to run.
-	giveUp := mono.Now() + 1000*time.Hour
-	if deadline, ok := ctx.Deadline(); ok {
-		giveUp = mono.Now() + time.Until(deadline)/2
-	}
-	var offers, loan chan struct{}
-	if own != nil {
-		offers = own.offers()
-	}
-	timer := time.NewTimer(stallTime)
-	defer timer.Stop()
-	for {
-		if pool == c.background && own.urgent() {
-			return errUrgent
-		}
-		var lender *permit
-		if loan = nil; own != nil {
-			if lender = own.permitToBorrow(c); lender != nil {
-				loan = lender.lent
-			}
-		}
-		now := mono.Now()
-		wait := giveUp - now
-		if wait <= 0 {
-			return errNoSlot
-		}
-		if !patient && lender == nil && len(pool) == cap(pool) {
-			untilStall := time.Duration(c.lastMove.Load()) + c.stallAfter() - now
-			if err := c.refusal(ahead, untilStall); err != nil {
-				return err
-			}
-			wait, ahead = min(wait, untilStall), 0
-		}
-		timer.Reset(wait)
-		select {
-		case pool <- struct{}{}:
-			return nil
-		case loan <- struct{}{}:
-			if s.borrow(lender) {
-				return nil
-			}
-		case <-offers:
-		case <-timer.C:
-		case <-ctx.Done():
-			return errNoSlot
-		}
+	return free
+}
+
+func (c *Cap) take(p *permit, now time.Duration) {
+	p.since, c.lastMove = now, now
+	c.running++
+	c.startSum += now
+	if p.background {
+		c.background++
 	}
 }
 
-// stallAfter allows for a database whose loads are slow as a rule.
-func (c *Cap) stallAfter() time.Duration {
-	return min(max(stallTime, 2*time.Duration(c.meanHold.Load())), longestWait)
-}
-
-func (c *Cap) refusal(ahead int64, untilStall time.Duration) error {
-	slots := int64(cap(c.slots))
+// end is told how p's load ended.
+func (p *permit) end(err error) {
+	c, now, full := p.cap, mono.Now(), Classify(err) == DatabaseFull
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	p.ended, p.borrowers = true, nil
+	// The loads that still run are what the database has room for.
+	if full {
+		c.lowered, c.loweredAt = max(1, min(c.limit(now), c.running-c.pausing-1)), now
+	}
 	switch {
-	case untilStall <= 0:
-		return errStalled
-	case ahead > max(minQueue, queuePerSlot*slots), time.Duration(ahead/slots*c.meanHold.Load()) > longestWait:
-		return errQueueFull
+	case p.lent: // the borrower will release it
+	case full && p.from == nil:
+		c.pausing++
+		time.AfterFunc(fullPause, p.endPause)
+	default:
+		c.release(p, now, !errors.Is(err, ErrOverloaded))
 	}
-	return nil
 }
 
-// borrow completes a loan, unless the lender's load has ended.
-func (s *permit) borrow(lender *permit) bool {
-	if !lender.users.CompareAndSwap(1, 2) {
-		<-lender.lent
-		return false
-	}
-	s.from = lender
-	return true
+func (p *permit) endPause() {
+	c := p.cap
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.pausing--
+	c.release(p, mono.Now(), true)
 }
 
-func (s *permit) leave(error) {
-	if s.users.Add(-1) > 0 {
+// release frees a slot or returns a loan. used is false if the load did not get to run.
+func (c *Cap) release(p *permit, now time.Duration, used bool) {
+	if lender := p.from; lender != nil {
+		lender.lent = false
+		if lender.ended {
+			c.release(lender, now, true)
+		} else {
+			c.lendToNext(lender)
+		}
 		return
 	}
-	s.leaveBackground()
-	if s.from != nil {
-		s.from.leave(nil)
-		<-s.from.lent
-		return
+	c.running--
+	c.startSum -= p.since
+	c.lastMove = now
+	if p.background {
+		c.background--
 	}
-	c, now := s.limit, mono.Now()
-	mean := c.meanHold.Load()
-	c.meanHold.Store(mean + (int64(now-s.since)-mean)/16)
-	c.lastMove.Store(int64(now))
-	<-c.slots
+	if used {
+		c.times.add(now-p.since, now)
+	}
+	c.dispatch(now)
+	c.refuseOvertaken(now)
 }
 
-func (s *permit) leaveBackground() {
-	if s.background {
-		<-s.limit.background
+func (c *Cap) lendToNext(lender *permit) {
+	for !lender.lent && len(lender.borrowers) > 0 {
+		w := lender.borrowers[0]
+		lender.borrowers = lender.borrowers[1:]
+		if !w.decided {
+			lender.lent, w.permit.from = true, lender
+			c.decide(w, nil)
+		}
 	}
 }

@@ -4,37 +4,7 @@ import (
 	"context"
 	"slices"
 	"sync"
-	"sync/atomic"
-
-	"github.com/corral/corral/internal/tasks"
 )
-
-// Key is the key of a flight, as the loads around it see it.
-type Key struct {
-	Hash uint64
-	Text string
-	// Parent is the load whose function began the flight, if one did.
-	Parent *Scope
-	// lender is a load whose function has joined the flight, and so is waiting for it.
-	lender atomic.Pointer[Scope]
-	// loader is the flight's own load, once it has one.
-	loader atomic.Pointer[Scope]
-	// batched is set once it has been loaded with other keys, and urgent once a reader has joined.
-	batched, urgent atomic.Bool
-}
-
-// Joined tells the flight's load who else waits for it. A reader takes it out of the queue for
-// background loads. A load lends it its slots: otherwise loads that all wait for flights queued
-// behind them would fill the load cap and stop.
-func (s *Key) Joined(reader bool, from *Scope) {
-	news := reader && !s.urgent.Swap(true)
-	if from != nil {
-		s.lender.Store(from)
-	}
-	if f := s.loader.Load(); f != nil && (news || from != nil) {
-		tasks.Signal(f.offers())
-	}
-}
 
 // Scope is the context of one load. Reads made with it are known to be nested in that load.
 type Scope struct {
@@ -42,100 +12,107 @@ type Scope struct {
 	Load
 	// Origin is the same for the loads of one key, and for the parts of one batch.
 	Origin uint64
+	// Retry marks a load that has waited its turn once already.
+	Retry bool
+	// Check marks the load that tells the breaker whether the database answers.
+	Check bool
 
 	chain *Chain
-	keys  []*Key
+	keys  []*Demand
 
 	mu      sync.Mutex
 	permits []*permit
-	offered chan struct{}
+	change  chan struct{} // made when somebody waits for one
 }
 
 type scopeKey struct{}
 
 // Value implements context.Context.
-func (f *Scope) Value(key any) any {
+func (s *Scope) Value(key any) any {
 	if _, ok := key.(scopeKey); ok {
-		return f
+		return s
 	}
-	return f.Context.Value(key)
+	return s.Context.Value(key)
 }
 
 // ScopeOf returns the load that ctx belongs to, or nil.
 func ScopeOf(ctx context.Context) *Scope {
-	f, _ := ctx.Value(scopeKey{}).(*Scope)
-	return f
+	s, _ := ctx.Value(scopeKey{}).(*Scope)
+	return s
 }
 
-// parent returns the load that f is nested in. The flights of such a load all have the same one.
-func (f *Scope) parent() *Scope { return f.keys[0].Parent }
+// parent returns the load that s is nested in. The keys of such a load all have the same one.
+func (s *Scope) parent() *Scope { return s.keys[0].Parent }
 
-// Nesting says how a read made within f stands to the loads of its own Loader. f may be nil.
-//
-// A key that one of them is loading by itself is a cycle. Under a batch there may be none, but the
-// key can be in that batch, or in one that waits for it, so the read must wait for no other load.
-func (f *Scope) Nesting(chain *Chain, text string) (nested, cycle, underBatch bool) {
-	for ; f != nil; f = f.parent() {
-		if f.chain == chain {
-			nested = true
-			cycle = cycle || len(f.keys) == 1 && f.keys[0].Text == text
-			underBatch = underBatch || f.keys[0].batched.Load()
+// Nesting is how a read stands to the loads of its own Loader that it is made within.
+type Nesting struct {
+	Nested bool
+	// Cycle says that one of them is loading the read's key by itself.
+	Cycle bool
+	// UnderBatch says that the key may be in one of them, or in a batch that waits for one. The read
+	// must then wait for no other load.
+	UnderBatch bool
+}
+
+// Nesting describes a read of a key within s, which may be nil, by the Loader with these guards.
+func (s *Scope) Nesting(guards *Chain, text string) (n Nesting) {
+	for ; s != nil; s = s.parent() {
+		if s.chain == guards {
+			n.Nested = true
+			n.Cycle = n.Cycle || len(s.keys) == 1 && s.keys[0].Text == text
+			n.UnderBatch = n.UnderBatch || s.keys[0].wasBatched()
 		}
 	}
-	return nested, cycle, underBatch
+	return n
 }
 
-// urgent reports whether a reader has come to wait for f, which may be nil.
-func (f *Scope) urgent() bool {
-	return f != nil && slices.ContainsFunc(f.keys, func(s *Key) bool { return s.urgent.Load() })
-}
-
-func (f *Scope) offers() chan struct{} {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if f.offered == nil {
-		f.offered = make(chan struct{}, 1)
+// watch returns the interest in the load, and a channel that is closed when that may have changed.
+func (s *Scope) watch() (sum interest, change <-chan struct{}) {
+	s.mu.Lock()
+	if s.change == nil {
+		s.change = make(chan struct{})
 	}
-	return f.offered
-}
-
-func (f *Scope) hold(s *permit) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	f.permits = append(f.permits, s)
-}
-
-// permitToBorrow returns a permit under limit that belongs to a load which is waiting for f.
-func (f *Scope) permitToBorrow(limit *Cap) *permit {
-	if s := f.parent().nearestPermit(limit); s != nil {
-		return s
+	change = s.change
+	s.mu.Unlock()
+	for _, key := range s.keys {
+		key.addTo(&sum)
 	}
-	for _, key := range f.keys {
-		if s := key.lender.Load().nearestPermit(limit); s != nil {
-			return s
-		}
+	if parent := s.parent(); parent != nil && !slices.Contains(sum.lenders, parent) {
+		sum.lenders = append(sum.lenders, parent)
 	}
-	return nil
+	return sum, change
 }
 
-func (f *Scope) nearestPermit(limit *Cap) *permit {
-	for ; f != nil; f = f.parent() {
-		if s := f.permitUnder(limit); s != nil {
-			return s
-		}
+// changed wakes those who watch s, which may be nil.
+func (s *Scope) changed() {
+	if s == nil {
+		return
 	}
-	return nil
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.change != nil {
+		close(s.change)
+		s.change = nil
+	}
 }
 
-func (f *Scope) permitUnder(limit *Cap) *permit {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	for _, s := range f.permits {
-		if s.limit == limit && s.users.Load() > 0 {
-			if s.lent == nil {
-				s.lent = make(chan struct{}, 1)
+func (s *Scope) hold(p *permit) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.permits = append(s.permits, p)
+}
+
+// permitUnder returns the permit of s under a cap, or else that of the nearest load around it. The
+// cap's lock is held.
+func (s *Scope) permitUnder(c *Cap) *permit {
+	for ; s != nil; s = s.parent() {
+		s.mu.Lock()
+		permits := s.permits
+		s.mu.Unlock()
+		for _, p := range permits {
+			if p.cap == c && !p.ended {
+				return p
 			}
-			return s
 		}
 	}
 	return nil

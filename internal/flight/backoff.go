@@ -10,8 +10,11 @@ import (
 	"github.com/corral/corral/internal/store"
 )
 
-// failingKeys paces the loads of keys that keep failing while Redis, which does that for the whole
-// fleet, is out of reach. Keys that share a place forget each other's failures.
+// ownFailureMemory is how long after its own failure an instance respects the fleet's backoff.
+const ownFailureMemory = 2 * time.Second
+
+// failingKeys holds the keys whose loads have failed on this instance. Keys that share a place forget
+// each other's failures.
 type failingKeys struct {
 	fence  *fence.Table
 	places [1024]atomic.Pointer[failure]
@@ -38,6 +41,17 @@ func (t *failingKeys) last(hash uint64) *failure {
 	return f
 }
 
+// backingOffWithFleet reports whether the backoff in Redis holds for this instance. The failures behind
+// it may all be those of one instance with a wrong password, so each tries for itself now and then.
+func (t *failingKeys) backingOffWithFleet(hash uint64, v *store.View) bool {
+	if !v.BackingOff() {
+		return false
+	}
+	f := t.last(hash)
+	return f.count > 0 && mono.Now() < f.at+ownFailureMemory
+}
+
+// backingOff paces a key by this instance's failures alone, for loads without a lease.
 func (t *failingKeys) backingOff(hash uint64) bool {
 	f := t.last(hash)
 	return mono.Now() < f.at+store.Backoff(f.count)

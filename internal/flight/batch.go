@@ -50,7 +50,8 @@ func (e *Engine) batchClassOf(f *flight) batchClass {
 	if e.config.BatchSize == 0 || f.listing.private {
 		return alone
 	}
-	failures := max(f.view.Failures(), e.failing.last(f.demand.Hash).count)
+	// Failures on other instances may be theirs, not the key's.
+	failures := max(min(f.view.Failures(), uint8(suspect)), e.failing.last(f.demand.Hash).count)
 	return batchClass(min(failures, uint8(alone)))
 }
 

@@ -49,6 +49,8 @@ func (e *Engine) claimOrWait(f *flight) {
 	switch {
 	case e.instance.Closed():
 		f.result.Err, f.state = instance.ErrClosed, finished
+	case f.demand.Withdrawn():
+		f.result.Err, f.state = admit.ErrWithdrawn, finished
 	case f.listing.private:
 		f.wait.gathered = true
 		e.loadWithoutLease(f, errNoLease)
@@ -56,7 +58,7 @@ func (e *Engine) claimOrWait(f *flight) {
 		f.state = waiting
 	case f.view.Err != nil:
 		e.loadWithoutLease(f, f.view.Err)
-	case f.view.BackingOff():
+	case e.failing.backingOffWithFleet(f.demand.Hash, &f.view):
 		e.refuse(f)
 	case held && f.wait.worthwhile(e.config.MaxWait):
 		f.state = waiting

@@ -64,13 +64,11 @@ type Config struct {
 	Patience, OutageTTL                      time.Duration
 
 	// Carry is the function given to WithLoadContext, or nil.
-	Carry func(load, caller context.Context) context.Context
-	// Observers holds each Observer's Load function.
+	Carry     func(load, caller context.Context) context.Context
 	Observers []Observer
+	// Guards follow the breaker.
+	Guards []admit.Guard
 }
-
-// Observer is corral.Observer's Load function.
-type Observer func(ctx context.Context, load admit.Load, causes []context.Context) (context.Context, func(error))
 
 // Engine runs one Loader's flights.
 type Engine struct {
@@ -85,6 +83,7 @@ type Engine struct {
 	merger    merger
 	refreshes refreshQueue
 	failing   failingKeys
+	good      goodKey
 	nulls     *store.NullBudget
 
 	// ticks orders reads and loads in this process: a load is new enough for a read if it drew a
@@ -93,16 +92,20 @@ type Engine struct {
 }
 
 // New returns an engine whose background work runs until the instance closes.
-func New(config Config, source Source, in *instance.Instance, guards *admit.Chain) *Engine {
+func New(config Config, source Source, in *instance.Instance) *Engine {
 	e := &Engine{
-		config: config, source: source, instance: in, meter: in.Meter, store: in.Store, guards: guards,
+		config: config, source: source, instance: in, meter: in.Meter, store: in.Store,
 		failing: failingKeys{fence: in.Fence}, nulls: in.Store.NewNullBudget(config.NullTTL),
 		refreshes: refreshQueue{known: map[uint64]struct{}{}, arrived: make(chan struct{}, 1)},
 	}
+	e.guards = admit.NewChain(in.Meter, func() admit.Health { return e.checkDatabase(false) }, config.Guards)
 	in.Tasks.Go(e.renewLeases)
 	in.Tasks.Go(e.runRefreshes)
 	return e
 }
+
+// Guards returns what stands before the database.
+func (e *Engine) Guards() *admit.Chain { return e.guards }
 
 // Wake tells the flights of these keys, or with none all flights, to look at Redis again.
 func (e *Engine) Wake(hashes []uint64) { e.flights.wake(hashes) }

@@ -1,6 +1,7 @@
 package flight
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -31,12 +32,15 @@ func (e *Engine) ChunkSize(policy Policy) int {
 
 // Fetch gives a Result to each of reads, which Lookup has left without an answer. If ctx ends it returns
 // ctx's error, and some may have none. It overwrites the slice.
-func (e *Engine) Fetch(ctx context.Context, reads []*Read, policy Policy) error {
-	if !policy.Background {
+func (e *Engine) Fetch(ctx context.Context, reads []*Read, call *Call) error {
+	if !call.Background {
 		e.meter.Count(meter.Miss, len(reads))
 	}
+	if e.config.Patience > 0 && call.patienceEnds.IsZero() {
+		call.patienceEnds = time.Now().Add(e.config.Patience)
+	}
 	for len(reads) > 0 {
-		if err := e.fetchChunks(ctx, reads, policy); err != nil {
+		if err := e.fetchChunks(ctx, reads, *call); err != nil {
 			return err
 		}
 		// A read whose flight was not new enough for it starts again.
@@ -44,7 +48,7 @@ func (e *Engine) Fetch(ctx context.Context, reads []*Read, policy Policy) error 
 		if err := e.lookup(ctx, reads); err != nil {
 			return err
 		}
-		reads = e.takeCached(reads, policy)
+		reads = e.takeCached(reads, call.Policy)
 	}
 	return nil
 }
@@ -57,7 +61,7 @@ func (e *Engine) Ensure(ctx context.Context, reads []*Read, policy Policy) error
 	for _, r := range reads {
 		r.known = [2]uint64{r.View.Holder(), recordToken(&r.View)}
 	}
-	return e.Fetch(ctx, e.takeCached(slices.Clone(reads), policy), policy)
+	return e.Fetch(ctx, e.takeCached(slices.Clone(reads), policy), &Call{Policy: policy})
 }
 
 // takeCached answers the reads for which Redis held all that the policy wants, and returns the rest.
@@ -81,10 +85,9 @@ func (e *Engine) resultWithoutFlight(r *Read, policy Policy) *Result {
 		return nil
 	}
 	result, deadlines := e.cached(r.Key, v)
-	r.Fallback = deadlines.Fallback
-	goodUntil := deadlines.Ends
-	if policy.Background {
-		goodUntil = deadlines.Refresh
+	goodUntil := deadlines.Refresh
+	if !policy.Background {
+		goodUntil, r.Fallback = deadlines.Ends, deadlines.Fallback
 	}
 	switch {
 	case result != nil && v.Now < goodUntil:
@@ -99,66 +102,64 @@ func (e *Engine) resultWithoutFlight(r *Read, policy Policy) *Result {
 }
 
 // Busy reports that a refresh of r's key would be in vain: it is being loaded, or is backing off.
-func (e *Engine) Busy(r *Read) bool { return r.View.Holder() != 0 || r.View.BackingOff() }
+func (e *Engine) Busy(r *Read) bool {
+	return r.View.Holder() != 0 || e.failing.backingOffWithFleet(r.Hash, &r.View)
+}
 
-func (e *Engine) fetchChunks(ctx context.Context, reads []*Read, policy Policy) error {
-	size := e.ChunkSize(policy)
+func (e *Engine) fetchChunks(ctx context.Context, reads []*Read, call Call) error {
+	size := e.ChunkSize(call.Policy)
 	if len(reads) <= size {
-		return e.fetchChunk(ctx, reads, policy)
+		return e.fetchChunk(ctx, reads, call)
 	}
 	var chunks errgroup.Group
 	chunks.SetLimit(ParallelChunks)
 	for chunk := range slices.Chunk(reads, size) {
-		chunks.Go(func() error { return e.fetchChunk(ctx, chunk, policy) })
+		chunks.Go(func() error { return e.fetchChunk(ctx, chunk, call) })
 	}
 	return chunks.Wait()
 }
 
 // fetchChunk puts each read on a flight, and waits for them.
-func (e *Engine) fetchChunk(ctx context.Context, reads []*Read, policy Policy) error {
+func (e *Engine) fetchChunk(ctx context.Context, reads []*Read, call Call) error {
 	if err := e.instance.Usable(ctx); err != nil {
 		return err
 	}
-	started := e.joinOrStart(ctx, reads, policy)
-	switch {
-	case started == nil:
-	case ctx.Done() == nil && !slices.ContainsFunc(reads, hasFallback):
-		// Nothing could call this caller away, so it saves a goroutine.
-		e.instance.Tasks.Enter()
-		e.run(started)
-		e.instance.Tasks.Leave()
-	default:
-		e.runApart(started)
-	}
-
-	var patience time.Time
-	if e.config.Patience > 0 {
-		patience = time.Now().Add(e.config.Patience)
-	}
-	for _, r := range reads {
-		if r.Result != nil {
-			continue
+	if started := e.joinOrStart(ctx, reads, call.Policy); started != nil {
+		origin, err := e.newOrigin(ctx, call.Policy)
+		defer origin.callReturns()
+		for _, f := range started {
+			f.origin = cmp.Or(f.origin, origin)
+			if err != nil {
+				f.result.Err, f.state = e.meter.Wrap("WithLoadContext", err), finished
+			}
 		}
-		if err := e.await(ctx, r, policy, patience); err != nil {
-			return err
+		if ctx.Done() == nil && !slices.ContainsFunc(reads, hasFallback) {
+			// Nothing could call this caller away, so it saves a goroutine.
+			e.instance.Tasks.Enter()
+			e.run(started)
+			e.instance.Tasks.Leave()
+		} else {
+			e.runApart(started)
 		}
 	}
-	return nil
+	return e.await(ctx, reads, call)
 }
 
 // joinOrStart gives each read a flight, and returns those that are new.
 func (e *Engine) joinOrStart(ctx context.Context, reads []*Read, policy Policy) (started []*flight) {
-	parent, joined := admit.ScopeOf(ctx), 0
+	parent, deadline, joined := admit.ScopeOf(ctx), admit.DeadlineOf(ctx), 0
 	for _, r := range reads {
-		if policy.Background {
-			r.Fallback = 0
-		}
-		_, cycle, underBatch := parent.Nesting(e.guards, r.View.Key)
-		if cycle {
+		nesting := parent.Nesting(e.guards, r.View.Key)
+		if nesting.Cycle {
 			r.Result = &Result{Err: e.meter.Wrap("load", errCycle)}
 			continue
 		}
-		isNew := e.flights.joinOrStart(ctx, r, policy, parent, !underBatch)
+		caller := admit.Caller{Reader: !policy.Background, Deadline: deadline, From: parent}
+		if policy.Background || hasFallback(r) {
+			caller.Keep, caller.Deadline = true, admit.Never
+		}
+		r.deadline = caller.Deadline
+		isNew := e.flights.joinOrStart(r, policy, caller, !nesting.UnderBatch)
 		if isNew {
 			started = append(started, r.flight)
 		} else {
@@ -171,32 +172,47 @@ func (e *Engine) joinOrStart(ctx context.Context, reads []*Read, policy Policy) 
 	return started
 }
 
-// await waits for r's flight, and gives r its result unless r must start again.
-func (e *Engine) await(ctx context.Context, r *Read, policy Policy, patience time.Time) error {
-	if hasFallback(r) && outlasts(ctx, r.flight, patience) {
-		e.fallBack(ctx, r)
+// await waits for the reads' flights. It gives each read its result, unless the read must start again.
+func (e *Engine) await(ctx context.Context, reads []*Read, call Call) (err error) {
+	late := outlasting(ctx, reads, call.patienceEnds)
+	e.fallBack(ctx, late)
+	for _, r := range late {
 		if r.Result != nil {
-			return nil
+			e.flights.leave(r)
 		}
 	}
-	select {
-	case <-r.flight.done:
-	case <-ctx.Done():
-		return ctx.Err()
+	var failed []*Read
+	for _, r := range reads {
+		if r.Result != nil {
+			continue
+		}
+		select {
+		case <-r.flight.done:
+			r.takeResult(call.Policy)
+		case <-ctx.Done():
+			err = ctx.Err()
+			if !call.Background {
+				e.flights.leave(r)
+			}
+		}
+		if r.Result != nil && r.Result.Err != nil && hasFallback(r) {
+			failed = append(failed, r)
+		}
 	}
+	e.fallBack(ctx, failed)
+	return err
+}
+
+func (r *Read) takeResult(policy Policy) {
 	result := &r.flight.result
 	if !r.accepts(result, policy) {
-		return nil
+		return
 	}
 	if result.Uncopyable && !policy.Background {
 		r.wantsOwn = r.flight.taken.Swap(true)
 		if r.wantsOwn {
-			return nil
+			return
 		}
 	}
 	r.Result = result
-	if result.Err != nil && hasFallback(r) {
-		e.fallBack(ctx, r)
-	}
-	return nil
 }

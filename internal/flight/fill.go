@@ -40,6 +40,7 @@ func (e *Engine) fill(flights []*flight) {
 	}
 	for _, f := range flights {
 		if f.result.Err == nil {
+			e.noteGoodKey(f)
 			e.reportFill(f)
 			e.updateLocalTier(f)
 		}
@@ -51,8 +52,11 @@ func (e *Engine) fill(flights []*flight) {
 func (e *Engine) chooseEnding(f *flight) {
 	f.result.token, f.result.stamp = f.lease.Token(), f.lease.Stamp()
 	if err := f.result.Err; err != nil {
-		if blamesKey(err) {
+		switch {
+		case blamesKey(err):
 			f.lease.Fail()
+		case f.result.late != nil || f.demand.Withdrawn():
+			f.lease.Withdraw()
 		}
 		return
 	}
@@ -74,6 +78,12 @@ func (e *Engine) chargeNull(f *flight) {
 	if !f.row.Cacheable {
 		e.meter.Count(meter.NullOverBudget, 1)
 		e.meter.Log(slog.LevelWarn, "so many missing rows are asked for that not all are cached; WithBloom would keep them from the database")
+	}
+}
+
+func (e *Engine) noteGoodKey(f *flight) {
+	if now := f.result.LoadedAt; f.row.Value != nil && e.WantsGoodKey(now) {
+		e.good.note(now, &sample{key: f.key, text: f.demand.Text, hash: f.demand.Hash, took: f.query.took})
 	}
 }
 

@@ -1,7 +1,6 @@
 package flight
 
 import (
-	"context"
 	"slices"
 	"sync/atomic"
 
@@ -28,12 +27,11 @@ const (
 
 // flight is written by one goroutine at a time, the one in run. Only demand and listing are shared.
 type flight struct {
-	state  state
-	key    any
-	policy Policy
-	// caller is the context of the read that began it, for observers and WithLoadContext only.
-	caller  context.Context
-	demand  admit.Key
+	state   state
+	key     any
+	policy  Policy
+	origin  *origin
+	demand  admit.Demand
 	listing listing
 
 	view  store.View // what it last saw in Redis
@@ -44,6 +42,8 @@ type flight struct {
 	batching batching
 	query    *query
 	row      *Row
+	// turnedAway counts its loads for which the database had no connection.
+	turnedAway int
 
 	result Result // final once done is closed
 	done   chan struct{}

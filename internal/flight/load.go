@@ -13,15 +13,18 @@ import (
 	"github.com/corral/corral/internal/tasks"
 )
 
+// maxTurnedAway is how often a load goes back to the queue when the database has no connection for it.
+const maxTurnedAway = 5
+
 // query is one call of the load or the batch function, with its wait for the guards.
 type query struct {
-	scope  admit.Scope
-	cancel context.CancelFunc
 	pass   admit.Pass
+	cancel context.CancelFunc
 
 	// The rest belongs to the query's goroutine until it closes done. That goroutine does not touch
 	// the flights, which move on without it after the load timeout.
 	batched bool
+	merged  bool // from several callers
 	rows    []Row
 	inputs  []input
 	began   time.Time
@@ -32,26 +35,36 @@ type query struct {
 
 // input is what a query needs of one flight, besides its key, and why its row could not be encoded.
 type input struct {
-	caller          context.Context
+	origin          *origin
 	replicaLagUntil int64
 	err             error
 }
 
-// admit takes flights past the guards, as one query.
+// admit takes flights past the guards, as one query. Those that nobody wants any more stay behind.
 func (e *Engine) admit(flights []*flight) {
 	first, q := flights[0], new(query)
-	keys, background := make([]*admit.Key, len(flights)), true
+	scope := &q.pass.Scope
+	scope.Context, q.cancel = context.WithTimeout(e.instance.Context, e.config.LoadTimeout)
+	scope.Origin, scope.Check = cmp.Or(first.batching.origin, first.demand.Hash), first.policy.check
+	scope.Retry, scope.Background = first.query != nil || first.policy.check, true
+	keys := make([]*admit.Demand, len(flights))
 	for i, f := range flights {
-		keys[i], background = &f.demand, background && f.policy.Background
-		f.query, f.state = q, loading
+		keys[i], scope.Background = &f.demand, scope.Background && f.policy.Background
 	}
-	var ctx context.Context
-	ctx, q.cancel = context.WithTimeout(e.instance.Context, e.config.LoadTimeout)
-	q.scope.Origin = cmp.Or(first.batching.origin, first.demand.Hash)
-	e.guards.Begin(ctx, &q.scope, keys, background)
-	if err := e.guards.Admit(&q.scope, &q.pass); err != nil {
+	if err := e.guards.Admit(&q.pass, keys); err != nil {
 		q.cancel()
 		e.failLoad(flights, err)
+		late, _ := errors.AsType[*admit.LateError](err)
+		for _, f := range flights {
+			f.result.late = late
+		}
+		return
+	}
+	for _, f := range flights {
+		f.query, f.state = q, loading
+		if f.demand.Withdrawn() {
+			f.fail(admit.ErrWithdrawn)
+		}
 	}
 }
 
@@ -62,14 +75,14 @@ func (e *Engine) load(flights []*flight) {
 	q, tick := first.query, e.ticks.Add(1)
 	defer q.cancel()
 	q.batched = e.config.BatchSize > 0 && (len(flights) > 1 || first.policy.Batch && !first.batching.singly)
+	q.merged = len(flights) > 1 && first.batching.merged
 	q.rows, q.inputs, q.done = make([]Row, len(flights)), make([]input, len(flights)), make(chan struct{})
 	for i, f := range flights {
 		e.flights.update(f, func(l *listing) { l.started = tick })
-		q.rows[i].Key, q.inputs[i] = f.key, input{caller: f.caller, replicaLagUntil: f.lease.ReplicaLagUntil()}
+		q.rows[i].Key, q.inputs[i] = f.key, input{origin: f.origin, replicaLagUntil: f.lease.ReplicaLagUntil()}
 	}
-	carry := !q.scope.Background && (len(flights) == 1 || !first.batching.merged)
 	e.instance.UserCode.Go(func() {
-		tasks.Finally(func() error { return e.execute(q, carry) }, func(err error) {
+		tasks.Finally(func() error { return e.execute(q) }, func(err error) {
 			q.err = err
 			close(q.done)
 		})
@@ -79,8 +92,8 @@ func (e *Engine) load(flights []*flight) {
 	select {
 	case <-q.done:
 		err = q.err
-	case <-q.scope.Done():
-		err = fmt.Errorf("it outlasted the load timeout of %v: %w", e.config.LoadTimeout, q.scope.Err())
+	case <-q.pass.Scope.Done():
+		err = fmt.Errorf("it outlasted the load timeout of %v: %w", e.config.LoadTimeout, q.pass.Scope.Err())
 	}
 	if err != nil && e.instance.Closed() {
 		err = context.Canceled // which says nothing of the database
@@ -91,6 +104,8 @@ func (e *Engine) load(flights []*flight) {
 		for i, f := range flights {
 			e.takeRow(f, i, tick)
 		}
+	case admit.Classify(err) == admit.DatabaseFull:
+		e.turnAway(flights, err)
 	case len(flights) > 1 && worthSplitting(err):
 		first.batching.err = err
 		setState(flights, splitting)
@@ -100,20 +115,20 @@ func (e *Engine) load(flights []*flight) {
 }
 
 // execute asks the database, and makes records of what it says.
-func (e *Engine) execute(q *query, carry bool) (err error) {
+func (e *Engine) execute(q *query) (err error) {
 	var ends []func(error)
 	q.began = time.Now()
 	e.meter.LoadStarted()
 	tasks.Finally(func() error {
-		ctx := e.loadContext(q, carry, &ends)
+		ctx := e.loadContext(q, &ends)
 		if q.batched {
 			return e.source.LoadBatch(ctx, q.rows)
 		}
 		return e.source.Load(ctx, &q.rows[0])
 	}, func(failure error) {
 		// A function that stops at a cancellation may report no rows instead of an error.
-		err, q.took = cmp.Or(failure, q.scope.Err()), time.Since(q.began)
-		e.meter.LoadEnded(len(q.rows), q.scope.Background, q.took, err)
+		err, q.took = cmp.Or(failure, q.pass.Scope.Err()), time.Since(q.began)
+		e.meter.LoadEnded(len(q.rows), q.pass.Scope.Background, q.took, err)
 		for _, end := range slices.Backward(ends) {
 			e.meter.Observe(func() { end(err) })
 		}
@@ -134,7 +149,7 @@ func (e *Engine) execute(q *query, carry bool) (err error) {
 func (e *Engine) takeRow(f *flight, index int, tick uint64) {
 	row, err := &f.query.rows[index], f.query.inputs[index].err
 	switch {
-	case row.Unsure:
+	case row.Unsure && !f.policy.check:
 		f.state = rechecking
 	case err != nil:
 		f.fail(e.meter.Wrap("storing the value", err))
@@ -143,6 +158,18 @@ func (e *Engine) takeRow(f *flight, index int, tick uint64) {
 		f.result = Result{
 			Value: row.Value, Uncopyable: row.Uncopyable, Loaded: true, LoadedAt: row.Record.LoadedAt, tick: tick,
 		}
+	}
+}
+
+// turnAway sends flights back to the queue. The load cap has heard that the database is full, and has given way.
+func (e *Engine) turnAway(flights []*flight, err error) {
+	for _, f := range flights {
+		f.turnedAway++
+	}
+	if flights[0].turnedAway < maxTurnedAway {
+		setState(flights, queued)
+	} else {
+		e.failLoad(flights, fmt.Errorf("%w: it has no free connection: %w", admit.ErrOverloaded, err))
 	}
 }
 

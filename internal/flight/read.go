@@ -3,7 +3,9 @@ package flight
 import (
 	"context"
 	"errors"
+	"time"
 
+	"github.com/corral/corral/internal/admit"
 	"github.com/corral/corral/internal/fence"
 	"github.com/corral/corral/internal/store"
 )
@@ -20,6 +22,14 @@ type Policy struct {
 	Batch bool
 	// Local puts the value in the local tier.
 	Local bool
+
+	check bool // see checkDatabase
+}
+
+// Call is one call of a Loader's method, which may fetch several times.
+type Call struct {
+	Policy
+	patienceEnds time.Time // counted from its first miss
 }
 
 // The policies of the Loader's methods, and of a refresh that a read sets off.
@@ -47,7 +57,9 @@ type Read struct {
 
 	began  uint64 // the tick
 	flight *flight
-	cause  context.Context // the read behind a refresh
+	origin *origin // of the read behind a refresh
+	// deadline is when the caller stops waiting for its flight, on the mono clock.
+	deadline time.Duration
 	// wantsOwn asks for a load that is not shared, because its value cannot be copied.
 	wantsOwn bool
 	// known holds the tokens in Redis when a Refresh began: loads too early to count as its own.
@@ -84,6 +96,8 @@ type Result struct {
 	tick, token, stamp uint64
 	// inconclusive sends readers round again: a background flight gave up.
 	inconclusive bool
+	// late is set if the load was refused for its callers' deadlines. One with more time goes round again.
+	late *admit.LateError
 }
 
 // Lookup begins reads by asking Redis. It returns an error only if ctx ends.
@@ -154,6 +168,8 @@ func (r *Read) accepts(result *Result, policy Policy) bool {
 	switch {
 	case result.inconclusive:
 		return policy.Background
+	case result.late != nil:
+		return r.deadline <= result.late.Deadline
 	case result.Err != nil:
 		return true
 	case !policy.Reload:

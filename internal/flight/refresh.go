@@ -41,7 +41,8 @@ func (q *refreshQueue) hasRoomFor(hash uint64) bool {
 
 // RefreshSoon queues a key that has that much of its TTL left. It keeps r.
 func (e *Engine) RefreshSoon(cause context.Context, r *Read, left time.Duration) {
-	r.cause = cause
+	r.origin, _ = e.newOrigin(cause, renewal) // only carrying can fail
+	r.origin.callReturns()
 	leaveBy := mono.Now()
 	switch {
 	case e.config.BatchSize == 0:

@@ -5,13 +5,19 @@ import (
 	"errors"
 	"slices"
 	"time"
+
+	"github.com/corral/corral/internal/admit"
 )
 
-// When this many parts of a failed batch all fail too, the cause is not a bad key.
-const hopelessParts = 8
+// With no good key to check the database with, it is taken for the cause when this many parts of a
+// batch all fail: few if the error points at the connection, and more if it says nothing.
+const (
+	hopelessPartsWithoutConnection = 2
+	hopelessParts                  = 8
+)
 
 func worthSplitting(err error) bool {
-	return blamesKey(err) && !errors.Is(err, context.DeadlineExceeded)
+	return admit.Classify(err) != admit.NoFault && !errors.Is(err, context.DeadlineExceeded)
 }
 
 // split halves a failed batch again and again, so that a bad key fails alone.
@@ -20,25 +26,51 @@ func (e *Engine) split(batch []*flight) {
 	for _, f := range batch {
 		f.batching.origin = batch[0].demand.Hash
 	}
-	for failed, hopeless := [][]*flight{batch}, false; len(failed) > 0; {
-		var next [][]*flight
-		tried := 0
-		for _, part := range failed {
-			if hopeless || time.Now().After(deadline) {
-				e.failLoad(part, part[0].batching.err)
-				e.run(part)
-				continue
-			}
-			for half := range slices.Chunk(part, (len(part)+1)/2) {
-				tried++
-				setState(half, queued)
-				if failedAgain := e.runUntil(half, splitting); failedAgain != nil {
-					next = append(next, failedAgain)
-				}
+	failed, tried := [][]*flight{batch}, 1
+	for len(failed) > 0 {
+		if len(failed) == tried && e.databaseIsAtFault(failed[0][0].batching.err, tried) {
+			break
+		}
+		if time.Now().After(deadline) {
+			break
+		}
+		failed, tried = e.tryHalves(failed)
+	}
+	for _, part := range failed {
+		e.failLoad(part, part[0].batching.err)
+		e.run(part)
+	}
+}
+
+// tryHalves loads each half of each part, and returns those that fail and can be halved again.
+func (e *Engine) tryHalves(parts [][]*flight) (failed [][]*flight, tried int) {
+	for _, part := range parts {
+		for half := range slices.Chunk(part, (len(part)+1)/2) {
+			tried++
+			setState(half, queued)
+			if failedAgain := e.runUntil(half, splitting); failedAgain != nil {
+				failed = append(failed, failedAgain)
 			}
 		}
-		failed, hopeless = next, tried >= hopelessParts && len(next) == tried
 	}
+	return failed, tried
+}
+
+// databaseIsAtFault judges a batch of which that many parts were tried, and all failed.
+func (e *Engine) databaseIsAtFault(cause error, parts int) bool {
+	fault := admit.Classify(cause)
+	if fault == admit.BadStatement {
+		return false
+	}
+	health := e.checkDatabase(true)
+	if fault != admit.NoConnection {
+		return health == admit.Unhealthy || health == admit.Unchecked && parts >= hopelessParts
+	}
+	down := health == admit.Unhealthy || health == admit.Unchecked && parts >= hopelessPartsWithoutConnection
+	if down {
+		e.guards.Trip(cause)
+	}
+	return down
 }
 
 // recheck loads each key with the load function, a few at a time.

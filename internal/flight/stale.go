@@ -12,34 +12,47 @@ import (
 // hasFallback reports whether r saw a stale value that may stand in for a load which fails or is slow.
 func hasFallback(r *Read) bool { return r.View.Now < r.Fallback }
 
-// outlasts reports whether f is still running at the end of the caller's patience.
-func outlasts(ctx context.Context, f *flight, patience time.Time) bool {
-	if patience.IsZero() {
-		return false
+// outlasting returns the reads with a fallback whose flights still run at the end of the caller's patience.
+func outlasting(ctx context.Context, reads []*Read, patienceEnds time.Time) (late []*Read) {
+	if patienceEnds.IsZero() {
+		return nil
 	}
-	tasks.Sleep(ctx, time.Until(patience), f.done)
-	select {
-	case <-f.done:
-		return false
-	default:
-		return ctx.Err() == nil
+	for _, r := range reads {
+		if r.Result != nil || !hasFallback(r) {
+			continue
+		}
+		tasks.Sleep(ctx, time.Until(patienceEnds), r.flight.done)
+		select {
+		case <-r.flight.done:
+		default:
+			late = append(late, r)
+		}
 	}
+	return late
 }
 
-// fallBack answers r with the stale value, if it can. It asks Redis again, because the value may have
-// been invalidated, or have passed its bound, while r waited.
-func (e *Engine) fallBack(ctx context.Context, r *Read) {
-	v := &store.View{Key: r.View.Key, Tags: r.View.Tags}
-	e.instance.BeforeLookup(r.Hash, v)
-	if err := e.store.Lookup(ctx, []*store.View{v}); err != nil {
+// fallBack answers reads with their stale values, where it can. It asks Redis again, because a value may
+// have been invalidated, or have passed its bound, while they waited.
+func (e *Engine) fallBack(ctx context.Context, reads []*Read) {
+	if len(reads) == 0 {
 		return
 	}
-	result, deadlines := e.cached(r.Key, v)
-	if result == nil || v.Now >= deadlines.Fallback {
+	views := make([]*store.View, len(reads))
+	for i, r := range reads {
+		views[i] = &store.View{Key: r.View.Key, Tags: r.View.Tags}
+		e.instance.BeforeLookup(r.Hash, views[i])
+	}
+	if err := e.store.Lookup(ctx, views); err != nil {
 		return
 	}
-	r.Result = result
-	if result.Stale {
-		e.meter.Count(meter.Stale, 1)
+	for i, r := range reads {
+		result, deadlines := e.cached(r.Key, views[i])
+		if result == nil || views[i].Now >= deadlines.Fallback {
+			continue
+		}
+		r.Result = result
+		if result.Stale {
+			e.meter.Count(meter.Stale, 1)
+		}
 	}
 }

@@ -1,8 +1,6 @@
 package flight
 
 import (
-	"cmp"
-	"context"
 	"sync"
 
 	"github.com/corral/corral/internal/admit"
@@ -40,22 +38,25 @@ func (t *table) lock(hash uint64) *shard {
 }
 
 // joinOrStart puts r on a flight, and reports whether that is a new one, which the caller must run.
-func (t *table) joinOrStart(ctx context.Context, r *Read, policy Policy, parent *admit.Scope, mayWait bool) (isNew bool) {
+func (t *table) joinOrStart(r *Read, policy Policy, caller admit.Caller, mayWait bool) (isNew bool) {
 	s := t.lock(r.Hash)
 	defer s.Unlock()
 	private := r.wantsOwn || !mayWait && (s.byHash[r.Hash] != nil || r.View.Holder() != 0)
 	for f := s.byHash[r.Hash]; f != nil && !private; f = f.listing.next {
-		if r.mayJoin(f, policy) {
+		if !r.mayJoin(f, policy) {
+			continue
+		}
+		if joined := f.demand.Join(caller); joined {
 			r.flight = f
-			f.demand.Joined(!policy.Background, parent)
 			return false
 		}
 	}
 	f := &flight{
-		key: r.Key, policy: policy, caller: cmp.Or(r.cause, ctx), view: r.View, mark: r.Mark, done: make(chan struct{}),
-		demand:  admit.Key{Hash: r.Hash, Text: r.View.Key, Parent: parent},
+		key: r.Key, policy: policy, origin: r.origin, view: r.View, mark: r.Mark, done: make(chan struct{}),
+		demand:  admit.Demand{Hash: r.Hash, Text: r.View.Key, Parent: caller.From},
 		listing: listing{private: private}, wait: waitHistory{rejected: recordToken(&r.View)},
 	}
+	f.demand.Join(caller)
 	r.flight = f
 	if private {
 		return true
@@ -65,6 +66,12 @@ func (t *table) joinOrStart(ctx context.Context, r *Read, policy Policy, parent 
 	}
 	f.listing.next, s.byHash[r.Hash] = s.byHash[r.Hash], f
 	return true
+}
+
+// leave takes a reader off its flight, which then finds out whether it is still wanted.
+func (t *table) leave(r *Read) {
+	r.flight.demand.Leave()
+	t.update(r.flight, func(l *listing) { tasks.Signal(l.wake) })
 }
 
 // mayJoin is the join rule. Joining any flight of the key would break the promise about writes: a load

@@ -81,7 +81,7 @@ func (e *Engine) lookAgain(f *flight) {
 	f.mark = e.instance.BeforeLookup(f.demand.Hash, &f.view)
 	_ = e.store.Lookup(context.Background(), []*store.View{&f.view}) // fails only with its context
 	f.state = claiming
-	if holder := f.view.Holder(); f.wait.holder != 0 && holder != 0 && holder != f.wait.holder {
+	if holder := f.view.Holder(); f.wait.holder != 0 && holder != 0 && !store.SameTurn(holder, f.wait.holder) {
 		f.wait.holder = 0
 		f.wait.emptyLeases++
 	}

@@ -37,6 +37,8 @@ var All = append(counters(), gauges...)
 
 var gauges = []Metric{
 	gauge("loads_in_flight", "Loads under way.", func(s *corral.Stats) int { return s.LoadsInFlight }),
+	gauge("load_limit", "Loads that may run at once: the load cap, or less while the database has too many connections.",
+		func(s *corral.Stats) int { return s.LoadLimit }),
 	gauge("pending_invalidations", "Invalidations that Redis has not confirmed.", func(s *corral.Stats) int { return s.PendingInvalidations }),
 	gauge("redis_nodes_down", "Redis nodes that are not answering.", func(s *corral.Stats) int { return s.RedisNodesDown }),
 	{Name: "breaker_state", Help: "1 for the state of the database's breaker, and 0 for the others.", Label: "state", Series: []Series{

@@ -7,7 +7,19 @@ import (
 	"github.com/corral/corral/internal/link"
 )
 
-const maxOrphans = 4096
+const (
+	maxOrphans = 4096
+
+	// A withdrawn lease leaves its token behind for withdrawnLife milliseconds, with this for a deadline.
+	// The next lease then takes over the turnBits of that token.
+	withdrawnUntil = 1
+	withdrawnLife  = 500
+	turnBits       = uint64(0xffff) << 48
+)
+
+// SameTurn reports whether two tokens are of one lease, or of one that was withdrawn and its successor.
+// A waiter that sees the turn pass knows that a load has ended with nothing stored.
+func SameTurn(a, b uint64) bool { return a&turnBits == b&turnBits }
 
 // Lease is one attempt at a key's mutex. Its token is used for no other.
 type Lease struct {
@@ -33,9 +45,10 @@ type Lease struct {
 
 	outdated bool // the view is known to be no basis for a claim
 
-	record  *entry.Record
-	failed  bool
-	discard bool
+	record    *entry.Record
+	failed    bool
+	discard   bool
+	withdrawn bool
 }
 
 // Reset prepares l for a claim on the key as v saw it.
@@ -63,6 +76,9 @@ func (l *Lease) Fail() { l.failed = true }
 
 // Discard makes Settle remove the old record: the row has changed into something that is not cached.
 func (l *Lease) Discard() { l.discard = true }
+
+// Withdraw makes Settle tell waiters that no load was made.
+func (l *Lease) Withdraw() { l.withdrawn = true }
 
 // Claim tries to take the leases.
 func (s *Store) Claim(leases []*Lease) {
@@ -103,6 +119,9 @@ func (s *Store) claimOp(l *Lease, now int64) link.Op {
 	}
 	if until := max(v.entry.ReplicaLagUntil, v.generations.replicaLagUntil); until > now {
 		l.header.ReplicaLagUntil = until
+	}
+	if !v.entry.Leased && v.entry.Until == withdrawnUntil {
+		l.header.Token = l.header.Token&^turnBits | v.entry.Token&turnBits
 	}
 	header := entry.Encode(&l.header)
 	l.owner = header[:entry.OwnerSize]
@@ -150,7 +169,7 @@ func (s *Store) Await(v *View) bool {
 	return op.Err != nil || op.Int() == 1
 }
 
-// Settle ends leases that were won, each as Fill, Fail or Discard asked; with none of them, the
+// Settle ends leases that were won, each as Fill, Fail, Discard or Withdraw asked; with none of them, the
 // key goes back to how it was.
 func (s *Store) Settle(leases []*Lease) {
 	now := time.Now().UnixMilli()
@@ -194,6 +213,9 @@ func settleOp(l *Lease, now int64, records []entry.Record) link.Op {
 		h.Failures = 0
 	}
 	ends := h.ReplicaLagUntil
+	if l.withdrawn {
+		h.Until, ends = withdrawnUntil, max(ends, now+withdrawnLife)
+	}
 	if h.Failures > 0 {
 		ends = max(ends, now+FailureMemory.Milliseconds())
 	}
