@@ -74,7 +74,7 @@ func newLoader[K comparable, V any](
 		return nil, err
 	}
 	in := writer.instance
-	source.local = newLocalTier[K](c, in.Fence)
+	source.local = newLocalTier(c, in.Fence, keys.cloner)
 	return &Loader[K, V]{
 		writer: writer, instance: in, meter: in.Meter, keys: keys, source: source, local: source.local,
 		misses: flight.New(c.flightConfig(in), source, in),
@@ -159,9 +159,10 @@ func (l *Loader[K, V]) answerFromRedis(ctx context.Context, key K, r *flight.Rea
 	}
 	record := v.Record()
 	var value sharedValue[V]
-	deadlines, ok := l.source.decode(key, record, &value)
+	deadlines, ok := l.source.decode(key, record, v.Now, &value)
 	if !ok || v.Now >= deadlines.Ends {
-		r.Key, r.Fallback = key, deadlines.Fallback
+		l.keys.detach(key, r)
+		r.Fallback = deadlines.Fallback
 		return false
 	}
 	found := &value
@@ -173,7 +174,7 @@ func (l *Loader[K, V]) answerFromRedis(ctx context.Context, key K, r *flight.Rea
 	l.source.give(found, kept, a)
 	countHit(l.meter, meter.RedisHit, record.Null, a.info.Stale)
 	if found != nil && l.misses.WantsGoodKey(v.Now) {
-		l.misses.NoteGoodKey(key, r)
+		l.misses.NoteGoodKey(l.keys.cloner.Clone(key), r)
 	}
 	if v.Now >= deadlines.Refresh && !l.misses.Busy(r) {
 		refreshSoon(ctx, l.misses, l.keys, key, milliseconds(deadlines.Expires-v.Now))

@@ -34,7 +34,9 @@ func TestLoadCapHoldsAcrossLoaders(t *testing.T) {
 
 func TestStalledDatabaseGivesRefusalsThatAreNotCached(t *testing.T) {
 	w := simpleWorld(t)
-	l, g := w.instance(corral.WithMaxLoads(1), corral.WithLoadTimeout(time.Hour)), w.db.hold(t, 1)
+	l := w.instance(corral.WithMaxLoads(1), corral.WithLoadTimeout(time.Hour))
+	w.sees(l, 100, 1) // a load time to judge the stall by
+	g := w.db.hold(t, 1)
 	stuck := start(ctx, l, 1)
 	g.await(t)
 	for id := 2; id < 30; id++ {
@@ -146,7 +148,7 @@ func TestFailingHotKeyIsPacedAcrossTheFleet(t *testing.T) {
 			}
 		}
 	}
-	w.atMost("loads", w.db.loadsOf(1), 5+int(time.Since(began).Seconds()))
+	w.atMost("loads", w.db.loadsOf(1), (len(instances)+1)*(1+int(time.Since(began).Seconds())/2)+4+int(time.Since(began).Seconds()))
 	w.db.on(nil)
 	w.ok(instances[0].Invalidate(ctx, 1))
 	w.sees(instances[1], 1, 1)

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"log/slog"
 	"slices"
+	"strings"
 	"sync"
 
 	"github.com/redis/go-redis/v9"
@@ -107,7 +108,7 @@ func (v *Invalidator[K]) InvalidateTags(ctx context.Context, tags ...string) err
 		if err := checkTags(tag); err != nil {
 			bad = v.instance.Meter.Wrap("InvalidateTags", err)
 		} else {
-			texts = append(texts, tag)
+			texts = append(texts, strings.Clone(tag)) // it may be queued
 		}
 	}
 	return alongside(v.instance.Invalidate(ctx, fleet.Tags, texts), bad)

@@ -3,6 +3,7 @@ package corral
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
 
 	"github.com/corral/corral/internal/flight"
@@ -37,6 +38,7 @@ func WithTags[V any, K comparable](tags func(K) []string) Option[K, V] {
 type keyEncoder[K comparable] struct {
 	prefix string
 	text   *keytext.Encoder[K]
+	cloner keytext.Cloner[K]
 	check  func(K) bool
 	tagger func(K) []string
 	meter  *meter.Meter
@@ -45,7 +47,7 @@ type keyEncoder[K comparable] struct {
 func newKeyEncoder[K comparable](c *config) (*keyEncoder[K], error) {
 	text, err := keytext.New(typed[func(K) string](c, c.keyFunc))
 	return &keyEncoder[K]{
-		prefix: c.space.Entries, text: text, meter: c.meter,
+		prefix: c.space.Entries, text: text, cloner: keytext.NewCloner[K](), meter: c.meter,
 		check: typed[func(K) bool](c, c.keyCheck), tagger: typed[func(K) []string](c, c.tags),
 	}, err
 }
@@ -100,9 +102,18 @@ func (k *keyEncoder[K]) describe(key K, r *pooledRead) (err error) {
 
 // backgroundRead returns a read of the key that r describes, which may outlast r and its caller.
 func (k *keyEncoder[K]) backgroundRead(key K, r *pooledRead) *flight.Read {
-	read := &flight.Read{Key: key, Hash: r.read.Hash}
+	read := &flight.Read{Hash: r.read.Hash}
 	read.View.Key, read.View.Tags = string(r.redisKey), r.read.View.Tags
+	k.detach(key, read)
 	return read
+}
+
+// detach gives r its key, and leaves it with nothing that lies in the caller's memory.
+func (k *keyEncoder[K]) detach(key K, r *flight.Read) {
+	r.Key = k.cloner.Clone(key)
+	for i, tag := range r.View.Tags {
+		r.View.Tags[i] = strings.Clone(tag)
+	}
 }
 
 // tagsOf returns key's tags in order, without repeats.

@@ -8,7 +8,11 @@ import (
 	"github.com/corral/corral/internal/entry"
 	"github.com/corral/corral/internal/flight"
 	"github.com/corral/corral/internal/meter"
+	"github.com/corral/corral/internal/tasks"
 )
+
+// maxClockSkew is how far, in milliseconds, another instance's clock may be ahead.
+const maxClockSkew = 1000
 
 // WithTTL sets how long a value is served, counted from the start of its load. The default is 10 minutes.
 func WithTTL(d time.Duration) Setting {
@@ -25,7 +29,8 @@ type Lifetime struct {
 	NoCache bool
 }
 
-// WithLifetime chooses a lifetime for each value that is loaded. Jitter applies to it.
+// WithLifetime chooses a lifetime for each value that is loaded. Jitter applies to it. It is also asked
+// about values that come from Redis, so that a shorter lifetime holds from the deploy that brings it.
 func WithLifetime[K comparable, V any](choose func(K, V) Lifetime) Option[K, V] {
 	return option("WithLifetime", func(c *config) {
 		c.require(choose != nil, "the function is nil")
@@ -53,40 +58,60 @@ func (t *lifetimes) assign(row *flight.Row, life Lifetime, replicaLagUntil int64
 		return
 	}
 	row.Record.Stale, row.Record.Keep = millis(maxStale), millis(max(maxStale, c.staleOnError))
-	t.setTTL(row, ttl, replicaLagUntil)
+	t.setTTL(row, Lifetime{TTL: ttl, MaxStale: maxStale}, replicaLagUntil)
 }
 
 func (t *lifetimes) assignNull(row *flight.Row, replicaLagUntil int64) {
 	row.Record.Null = true
 	if t.config.nullTTL > 0 {
-		t.setTTL(row, t.config.nullTTL, replicaLagUntil)
+		t.setTTL(row, Lifetime{TTL: t.config.nullTTL}, replicaLagUntil)
 	}
 }
 
-func (t *lifetimes) setTTL(row *flight.Row, ttl time.Duration, replicaLagUntil int64) {
+func (t *lifetimes) setTTL(row *flight.Row, life Lifetime, replicaLagUntil int64) {
 	r := &row.Record
-	r.TTL = t.jitter.shorten(ttl).Milliseconds()
+	r.TTL = t.jitter.shorten(life.TTL).Milliseconds()
 	if replicaLagUntil > r.LoadedAt {
 		// The load may have read a replica that lacks the last write.
 		r.TTL, r.Stale, r.Keep = min(r.TTL, replicaLagUntil-r.LoadedAt), 0, 0
 	}
-	row.Cacheable, row.Deadlines = r.Ends() > time.Now().UnixMilli(), t.deadlines(r)
+	now := time.Now().UnixMilli()
+	row.Cacheable, row.Deadlines = r.Ends() > now, t.deadlines(r, life, now)
+}
+
+// presentLifetime asks the user's function about a record from Redis.
+func presentLifetime(choose func() Lifetime, r *entry.Record, now int64) (life Lifetime, err error) {
+	err = tasks.Protect(func() error {
+		life = choose()
+		// An answer that changes from call to call, like time.Until(v.Expires), counts from now.
+		if life.TTL > 0 && millis(life.TTL) < r.TTL && choose().TTL != life.TTL {
+			life.TTL += ageAt(now, r.LoadedAt)
+		}
+		return nil
+	})
+	return life, err
 }
 
 // deadlines holds a record to this Loader's own limits too: another build may have stored it.
-func (t *lifetimes) deadlines(r *entry.Record) flight.Deadlines {
+func (t *lifetimes) deadlines(r *entry.Record, life Lifetime, now int64) flight.Deadlines {
 	c := t.config
-	ttl, stale, early := r.TTL, r.Stale, c.earlyRefresh
+	ttl, maxStale, keep, early := cmp.Or(life.TTL, c.ttl), cmp.Or(life.MaxStale, c.maxStale), c.staleOnError, c.earlyRefresh
 	switch {
 	case r.Null:
-		ttl, early = min(ttl, millis(c.nullTTL)), 0
-	case c.lifetime == nil:
-		ttl, stale = min(ttl, millis(c.ttl)), min(stale, millis(c.maxStale))
+		ttl, early = c.nullTTL, 0
+	case life.NoCache || ttl < 0:
+		ttl, maxStale, keep = 0, 0, 0
 	}
-	expires := r.LoadedAt + ttl
-	d := flight.Deadlines{Loaded: r.LoadedAt, Refresh: expires - int64(float64(ttl)*early), Expires: expires, Ends: expires + stale}
-	if c.staleOnError > 0 {
-		d.Fallback = expires + min(r.Keep, millis(c.staleOnError))
+	fresh := min(r.TTL, millis(ttl))
+	d := flight.Deadlines{Loaded: r.LoadedAt}
+	// The age of a record from the future is unknown, so it counts as just expired.
+	if r.LoadedAt > now+maxClockSkew || fresh == 0 {
+		d.Loaded = min(r.LoadedAt, now-fresh)
+	}
+	d.Expires = d.Loaded + fresh
+	d.Refresh, d.Ends = d.Expires-int64(float64(fresh)*early), d.Expires+min(r.Stale, millis(maxStale))
+	if keep > 0 {
+		d.Fallback = d.Expires + min(r.Keep, millis(keep))
 	}
 	return d
 }

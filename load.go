@@ -149,23 +149,29 @@ func (s *source[K, V]) Encode(row *flight.Row, replicaLagUntil int64) error {
 	return nil
 }
 
-// decode reads a record, which may be nil, and reports whether it was sound.
-func (s *source[K, V]) decode(_ K, record *entry.Record, into *sharedValue[V]) (flight.Deadlines, bool) {
+// decode reads a record, which may be nil, at a Unix millisecond. It reports whether the record is of use.
+func (s *source[K, V]) decode(key K, record *entry.Record, now int64, into *sharedValue[V]) (flight.Deadlines, bool) {
 	if record == nil {
 		return flight.Deadlines{}, false
 	}
-	if !record.Null {
-		if err := s.codec.decodeRecord(record, into); err != nil {
-			s.meter.DamagedEntry(err)
-			return flight.Deadlines{}, false
-		}
+	if record.Null {
+		return s.lifetimes.deadlines(record, Lifetime{}, now), true
 	}
-	return s.lifetimes.deadlines(record), true
+	if err := s.codec.decodeRecord(record, into); err != nil {
+		s.meter.DamagedEntry(err)
+		return flight.Deadlines{}, false
+	}
+	if s.lifetimeOf == nil {
+		return s.lifetimes.deadlines(record, Lifetime{}, now), true
+	}
+	value := into.value
+	life, err := presentLifetime(func() Lifetime { return s.lifetimeOf(key, value) }, record, now)
+	return s.lifetimes.deadlines(record, life, now), err == nil // the load will report a panic
 }
 
-func (s *source[K, V]) Decode(key any, record *entry.Record, _ int64) (any, flight.Deadlines, bool) {
+func (s *source[K, V]) Decode(key any, record *entry.Record, now int64) (any, flight.Deadlines, bool) {
 	shared := new(sharedValue[V])
-	deadlines, ok := s.decode(key.(K), record, shared)
+	deadlines, ok := s.decode(key.(K), record, now, shared)
 	if record.Null {
 		return nil, deadlines, ok
 	}

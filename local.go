@@ -11,6 +11,7 @@ import (
 
 	"github.com/corral/corral/internal/fence"
 	"github.com/corral/corral/internal/flight"
+	"github.com/corral/corral/internal/keytext"
 	"github.com/corral/corral/internal/meter"
 	"github.com/corral/corral/internal/mono"
 )
@@ -43,7 +44,7 @@ type localConfig struct {
 // LocalOption configures WithLocal.
 type LocalOption struct{ set Setting }
 
-// LocalMaxBytes bounds the estimated heap of the local tier's values. The default is 256 MiB.
+// LocalMaxBytes bounds the estimated heap of the local tier's keys and values. The default is 256 MiB.
 func LocalMaxBytes(bytes int64) LocalOption {
 	return LocalOption{option("LocalMaxBytes", func(c *config) {
 		c.require(bytes > 0, "%d is not positive", bytes)
@@ -73,17 +74,18 @@ type localEntry struct {
 type localTier[K comparable] struct {
 	rows, nulls *otter.Cache[K, *localEntry]
 	fence       *fence.Table
+	cloner      keytext.Cloner[K]
 	outageTTL   time.Duration
 }
 
-func newLocalTier[K comparable](c *config, invalidations *fence.Table) *localTier[K] {
+func newLocalTier[K comparable](c *config, invalidations *fence.Table, cloner keytext.Cloner[K]) *localTier[K] {
 	if c.local.entries == 0 {
 		return nil
 	}
 	return &localTier[K]{
 		rows:  newBoundedCache[K](c.local.entries, c.local.bytes),
 		nulls: newBoundedCache[K](c.local.entries/10+1, c.local.bytes/10+1),
-		fence: invalidations, outageTTL: c.outageTTL,
+		fence: invalidations, cloner: cloner, outageTTL: c.outageTTL,
 	}
 }
 
@@ -119,14 +121,15 @@ func (t *localTier[K]) put(key K, e *localEntry, mark fence.Mark, d flight.Deadl
 		return false
 	}
 	const otterNode = 96
+	own := otterNode + int(reflect.TypeFor[localEntry]().Size()+reflect.TypeFor[K]().Size()) + t.cloner.StringBytes(key) + mark.Bytes()
 	e.mark = mark
-	e.bytes += otterNode + int(reflect.TypeFor[localEntry]().Size()) + keyBytes(key)
+	e.bytes += own + own/8 // the allocator rounds sizes up
 	e.setDeadlines(d, left)
 	into, other := t.rows, t.nulls
 	if e.value == nil {
 		into, other = other, into
 	}
-	into.Set(key, e)
+	into.Set(t.cloner.Clone(key), e)
 	other.Invalidate(key)
 	return true
 }
@@ -164,11 +167,4 @@ func (l *Loader[K, V]) answerFromLocal(ctx context.Context, key K, e *localEntry
 	if myTurn := e.takeRefreshTurn(now); myTurn {
 		refreshSoon(ctx, l.misses, l.keys, key, e.expires-now)
 	}
-}
-
-func keyBytes[K comparable](key K) int {
-	if v := reflect.ValueOf(key); v.Kind() == reflect.String {
-		return v.Len()
-	}
-	return 0
 }

@@ -44,8 +44,14 @@ func newNotFoundError(c *config) *notFoundError {
 func (*notFoundError) Error() string     { return ErrNotFound.Error() }
 func (e *notFoundError) Unwrap() []error { return e.sentinels }
 
+// Is also matches a driver's own sentinel that wraps one of these, as pgx.ErrNoRows does.
+func (e *notFoundError) Is(target error) bool { return matchesAny(target, e.sentinels) }
+
+func matchesAny(err error, sentinels []error) bool {
+	return slices.ContainsFunc(sentinels, func(sentinel error) bool { return errors.Is(err, sentinel) })
+}
+
 // means reports whether a load function's error says that the row does not exist.
 func (e *notFoundError) means(err error) bool {
-	return slices.ContainsFunc(e.sentinels, func(sentinel error) bool { return errors.Is(err, sentinel) }) ||
-		slices.ContainsFunc(e.funcs, func(isNotFound func(error) bool) bool { return isNotFound(err) })
+	return matchesAny(err, e.sentinels) || slices.ContainsFunc(e.funcs, func(isNotFound func(error) bool) bool { return isNotFound(err) })
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"iter"
 	"maps"
+	"slices"
 	"sync"
 
 	"golang.org/x/sync/errgroup"
@@ -14,6 +15,7 @@ import (
 	"github.com/corral/corral/internal/fleet"
 	"github.com/corral/corral/internal/flight"
 	"github.com/corral/corral/internal/instance"
+	"github.com/corral/corral/internal/keytext"
 	"github.com/corral/corral/internal/mono"
 	"github.com/corral/corral/internal/tasks"
 )
@@ -28,8 +30,13 @@ const (
 // Keys lists keys one at a time, so that there may be any number. An error ends the list.
 type Keys[K comparable] func(context.Context) iter.Seq2[K, error]
 
-// KeysOf returns a Keys that lists these.
+// KeysOf returns a Keys that lists copies of these.
 func KeysOf[K comparable](keys ...K) Keys[K] {
+	cloner := keytext.NewCloner[K]()
+	keys = slices.Clone(keys)
+	for i := range keys {
+		keys[i] = cloner.Clone(keys[i])
+	}
 	return func(context.Context) iter.Seq2[K, error] {
 		return func(yield func(K, error) bool) {
 			for _, key := range keys {
@@ -126,7 +133,7 @@ func (w *warmer[K]) eachChunk(ctx context.Context, keys Keys[K], take func([]K))
 			if err != nil || ctx.Err() != nil {
 				return err
 			}
-			chunk = append(chunk, key)
+			chunk = append(chunk, w.keys.cloner.Clone(key)) // the list may reuse its buffer
 			if len(chunk) == size {
 				take(chunk)
 				chunk = make([]K, 0, size)

@@ -54,7 +54,7 @@ func WithTelemetry(options ...Option) corral.Setting {
 	for _, option := range options {
 		option(t)
 	}
-	return corral.WithObserver(corral.Observer{Attach: t.attach, Load: t.load})
+	return corral.WithObserver(corral.Observer{Attach: t.attach, Cause: spanOf, Load: t.load})
 }
 
 type telemetry struct {
@@ -65,6 +65,11 @@ type telemetry struct {
 	makeInstruments sync.Once
 	observables     []metric.Observable // one for each of metrics.All
 	loadTime        metric.Float64Histogram
+}
+
+// spanOf keeps the identity of a read's span, for a load that may start after the read has returned.
+func spanOf(caller context.Context) context.Context {
+	return trace.ContextWithSpanContext(context.Background(), trace.SpanContextFromContext(caller))
 }
 
 func (t *telemetry) load(ctx context.Context, load corral.LoadInfo, causes []context.Context) (context.Context, func(error)) {

@@ -39,11 +39,15 @@ const (
 	Unhealthy
 )
 
+// Check loads a key that was good lately, in a Scope with Check set. It is nested in parent, which may
+// be nil, like the load that has raised the doubt.
+type Check func(parent *Scope) Health
+
 // breaker gives a failing database a rest. Each key counts once in a run of failures, and before the
 // breaker opens it checks the database with a good key, so that bad keys cannot open it or keep it open.
 type breaker struct {
 	meter *meter.Meter
-	check func() Health
+	check Check
 	// troubled is false while nothing below is set, and then loads do not take the lock.
 	troubled atomic.Bool
 
@@ -112,7 +116,8 @@ func (b *breaker) report(s *Scope, err error) {
 			return
 		}
 		defer b.endCheck(checking)
-		if b.check() != Healthy {
+		health := b.check(s.parent())
+		if health != Healthy {
 			b.trip(err)
 		}
 	}

@@ -42,9 +42,8 @@ type Chain struct {
 	guards  []Guard
 }
 
-// NewChain returns a chain of a new breaker and then guards. check loads a key that was good lately,
-// in a Scope with Check set.
-func NewChain(m *meter.Meter, check func() Health, guards []Guard) *Chain {
+// NewChain returns a chain of a new breaker and then guards.
+func NewChain(m *meter.Meter, check Check, guards []Guard) *Chain {
 	return &Chain{meter: m, breaker: breaker{meter: m, check: check}, guards: guards}
 }
 

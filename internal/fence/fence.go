@@ -49,6 +49,9 @@ func (t *Table) Mark(key uint64, tags []uint64) Mark {
 	return m
 }
 
+// Bytes returns the heap that m refers to.
+func (m *Mark) Bytes() int { return 4 * cap(m.tags) }
+
 // Stands reports that nothing m depends on has been bumped since it was taken.
 func (t *Table) Stands(m *Mark) bool { return t.sum(m) == m.sum }
 

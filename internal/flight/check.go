@@ -47,14 +47,14 @@ func (g *goodKey) note(now int64, s *sample) {
 }
 
 // checkDatabase loads the good key, under the load cap, and stores nothing.
-func (e *Engine) checkDatabase(batched bool) admit.Health {
+func (e *Engine) checkDatabase(parent *admit.Scope, batched bool) admit.Health {
 	good := e.good.latest.Load()
 	if good == nil {
 		return admit.Unchecked
 	}
 	f := &flight{
 		state: queued, key: good.key, policy: Policy{Background: true, Batch: batched, check: true},
-		demand: admit.Demand{Hash: good.hash, Text: good.text}, listing: listing{private: true},
+		demand: admit.Demand{Hash: good.hash, Text: good.text, Parent: parent}, listing: listing{private: true},
 	}
 	f.demand.Join(admit.Caller{Keep: true})
 	f.origin, _ = e.newOrigin(context.Background(), f.policy) // only carrying can fail

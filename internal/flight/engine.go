@@ -98,7 +98,8 @@ func New(config Config, source Source, in *instance.Instance) *Engine {
 		failing: failingKeys{fence: in.Fence}, nulls: in.Store.NewNullBudget(config.NullTTL),
 		refreshes: refreshQueue{known: map[uint64]struct{}{}, arrived: make(chan struct{}, 1)},
 	}
-	e.guards = admit.NewChain(in.Meter, func() admit.Health { return e.checkDatabase(false) }, config.Guards)
+	check := func(parent *admit.Scope) admit.Health { return e.checkDatabase(parent, false) }
+	e.guards = admit.NewChain(in.Meter, check, config.Guards)
 	in.Tasks.Go(e.renewLeases)
 	in.Tasks.Go(e.runRefreshes)
 	return e

@@ -69,12 +69,12 @@ func (e *Engine) chooseEnding(f *flight) {
 	if f.row.Cacheable {
 		f.lease.Fill(&f.row.Record)
 	} else {
-		f.lease.Discard()
+		f.lease.Discard(&f.row.Record)
 	}
 }
 
 func (e *Engine) chargeNull(f *flight) {
-	f.row.Cacheable = e.nulls.Take(f.demand.Hash)
+	f.row.Cacheable = e.nulls.Take(f.demand.Hash, &f.lease)
 	if !f.row.Cacheable {
 		e.meter.Count(meter.NullOverBudget, 1)
 		e.meter.Log(slog.LevelWarn, "so many missing rows are asked for that not all are cached; WithBloom would keep them from the database")

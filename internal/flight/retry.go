@@ -28,7 +28,7 @@ func (e *Engine) split(batch []*flight) {
 	}
 	failed, tried := [][]*flight{batch}, 1
 	for len(failed) > 0 {
-		if len(failed) == tried && e.databaseIsAtFault(failed[0][0].batching.err, tried) {
+		if len(failed) == tried && e.databaseIsAtFault(failed[0][0], tried) {
 			break
 		}
 		if time.Now().After(deadline) {
@@ -57,12 +57,13 @@ func (e *Engine) tryHalves(parts [][]*flight) (failed [][]*flight, tried int) {
 }
 
 // databaseIsAtFault judges a batch of which that many parts were tried, and all failed.
-func (e *Engine) databaseIsAtFault(cause error, parts int) bool {
+func (e *Engine) databaseIsAtFault(first *flight, parts int) bool {
+	cause := first.batching.err
 	fault := admit.Classify(cause)
 	if fault == admit.BadStatement {
 		return false
 	}
-	health := e.checkDatabase(true)
+	health := e.checkDatabase(first.demand.Parent, true)
 	if fault != admit.NoConnection {
 		return health == admit.Unhealthy || health == admit.Unchecked && parts >= hopelessParts
 	}

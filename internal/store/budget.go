@@ -4,6 +4,8 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/singleflight"
+
 	"github.com/corral/corral/internal/link"
 	"github.com/corral/corral/internal/mono"
 )
@@ -14,14 +16,15 @@ const (
 	drawRetry = time.Second
 )
 
-// Budget is an allowance that the whole fleet shares: so many units in each window of time. An
+// budget is an allowance that the whole fleet shares: so many units in each window of time. An
 // instance draws units in blocks, so that few uses cost a round trip.
-type Budget struct {
+type budget struct {
 	link   *link.Link
 	key    string
 	limit  int64
 	window time.Duration
 
+	refills   singleflight.Group
 	mu        sync.Mutex
 	left      int64
 	draw      int64
@@ -29,39 +32,56 @@ type Budget struct {
 	exhausted bool
 }
 
-// NewBudget returns the fleet's budget of that name.
-func (s *Store) NewBudget(name string, limit int64, window time.Duration) *Budget {
-	return &Budget{link: s.Link, key: s.Space.Home(name), limit: limit, window: window}
+func (s *Store) newBudget(name string, limit int64, window time.Duration) *budget {
+	return &budget{link: s.Link, key: s.Space.Home(name), limit: limit, window: window, draw: firstDraw}
 }
 
-// Take uses one unit, if there is one.
-func (b *Budget) Take() bool {
+// take uses that many units, if the fleet has them.
+func (b *budget) take(units int64) bool {
+	for {
+		taken, exhausted := b.takeDrawn(units)
+		if taken || exhausted {
+			return taken
+		}
+		_, _, _ = b.refills.Do("", func() (any, error) {
+			b.refill(units)
+			return nil, nil
+		})
+	}
+}
+
+func (b *budget) takeDrawn(units int64) (taken, exhausted bool) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if mono.Now() >= b.until {
+		b.left, b.draw, b.exhausted = 0, firstDraw, false
+	}
+	if b.left < units {
+		return false, b.exhausted
+	}
+	b.left -= units
+	return true, false
+}
+
+func (b *budget) refill(atLeast int64) {
+	b.mu.Lock()
+	draw := max(b.draw, atLeast)
+	b.mu.Unlock()
+	reply := b.link.One(allowanceScript.On(b.key, draw, b.window.Milliseconds())).Ints()
+
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	now := mono.Now()
-	if now >= b.until {
-		b.left, b.draw, b.exhausted = 0, firstDraw, false
-	}
-	if b.left == 0 && !b.exhausted {
-		b.refill(now)
-	}
-	if b.left == 0 {
-		return false
-	}
-	b.left--
-	return true
-}
-
-func (b *Budget) refill(now time.Duration) {
-	reply := b.link.One(allowanceScript.On(b.key, b.draw, b.window.Milliseconds())).Ints()
 	if len(reply) != 2 {
-		b.exhausted, b.until = true, mono.Now()+b.link.Timeout()
+		b.exhausted, b.until = true, now+b.link.Timeout()
 		return
 	}
-	total, left := reply[0], time.Duration(reply[1])*time.Millisecond
-	b.left = max(0, min(b.draw, b.limit-(total-b.draw)))
-	b.draw, b.until = min(2*b.draw, maxDraw), now+left
-	if b.exhausted = b.left == 0; b.exhausted {
+	// At least a millisecond, so that the callers who waited can use what was drawn.
+	total, windowLeft := reply[0], time.Duration(max(reply[1], 1))*time.Millisecond
+	granted := max(0, min(draw, b.limit-(total-draw)))
+	b.left, b.draw, b.until = b.left+granted, min(2*draw, maxDraw), now+windowLeft
+	b.exhausted = granted < draw
+	if b.exhausted {
 		b.until = min(b.until, now+drawRetry)
 	}
 }

@@ -43,12 +43,14 @@ type Lease struct {
 	owner  []byte
 	keep   bool // the entry's records are still there, under this lease
 
+	newTags  []newTag
 	outdated bool // the view is known to be no basis for a claim
 
 	record    *entry.Record
 	failed    bool
 	discard   bool
 	withdrawn bool
+	loaded    bool // the load succeeded
 }
 
 // Reset prepares l for a claim on the key as v saw it.
@@ -68,14 +70,18 @@ func (l *Lease) ReplicaLagUntil() int64 { return l.header.ReplicaLagUntil }
 // Fill makes Settle store r, and sets the fields of r that belong to the protocol.
 func (l *Lease) Fill(r *entry.Record) {
 	r.Token, r.Stamp, r.Generation = l.header.Token, l.header.Stamp, l.header.Generation
-	l.record = r
+	l.record, l.loaded = r, true
 }
 
 // Fail makes Settle count a failed load.
 func (l *Lease) Fail() { l.failed = true }
 
-// Discard makes Settle remove the old record: the row has changed into something that is not cached.
-func (l *Lease) Discard() { l.discard = true }
+// Discard makes Settle store nothing of a load that gave r, and remove the old record if the row has
+// changed. If it has not, the record stays for a build whose options let it cache the row.
+func (l *Lease) Discard(r *entry.Record) {
+	old := l.view.Record()
+	l.loaded, l.discard = true, old == nil || old.Null != r.Null || old.Payload != r.Payload
+}
 
 // Withdraw makes Settle tell waiters that no load was made.
 func (l *Lease) Withdraw() { l.withdrawn = true }
@@ -179,12 +185,13 @@ func (s *Store) Settle(leases []*Lease) {
 		if l.record != nil {
 			l.record.Shape = s.shapeOf(l.view)
 			records = []entry.Record{*l.record}
-			ops = s.appendExtension(ops, l, now, l.record.Ends())
 		}
 		if l.keep {
 			records = append(records, s.survivors(l, now, l.record == nil && !l.discard)...)
 		}
-		ops[i] = settleOp(l, now, records[:min(len(records), entry.MaxRecords)])
+		op, ends := settleOp(l, now, records[:min(len(records), entry.MaxRecords)])
+		ops[i] = op
+		ops = s.appendGenerationEnds(ops, l, now, ends)
 	}
 	s.run(ops, len(leases))
 	for i, l := range leases {
@@ -202,17 +209,18 @@ func (s *Store) Settle(leases []*Lease) {
 	}
 }
 
-func settleOp(l *Lease, now int64, records []entry.Record) link.Op {
+// settleOp also returns the Unix millisecond at which what it leaves ends.
+func settleOp(l *Lease, now int64, records []entry.Record) (_ link.Op, ends int64) {
 	h := l.header
 	h.Leased, h.Until = false, 0
 	switch {
 	case l.failed:
 		h.Failures = max(h.Failures, h.Failures+1) // it saturates
 		h.Until = now + Backoff(h.Failures).Milliseconds()
-	case l.record != nil || l.discard:
+	case l.loaded:
 		h.Failures = 0
 	}
-	ends := h.ReplicaLagUntil
+	ends = h.ReplicaLagUntil
 	if l.withdrawn {
 		h.Until, ends = withdrawnUntil, max(ends, now+withdrawnLife)
 	}
@@ -224,11 +232,11 @@ func settleOp(l *Lease, now int64, records []entry.Record) link.Op {
 	}
 	switch {
 	case ends >= entry.Forever:
-		return settleScript.On(l.view.Key, l.owner, entry.Encode(&h, records...), 0, l.Wake)
+		return settleScript.On(l.view.Key, l.owner, entry.Encode(&h, records...), 0, l.Wake), ends
 	case ends > now || l.record != nil:
-		return settleScript.On(l.view.Key, l.owner, entry.Encode(&h, records...), max(ends-now, 1), l.Wake)
+		return settleScript.On(l.view.Key, l.owner, entry.Encode(&h, records...), max(ends-now, 1), l.Wake), ends
 	default:
-		return settleScript.On(l.view.Key, l.owner, "", 0, l.Wake)
+		return settleScript.On(l.view.Key, l.owner, "", 0, l.Wake), now
 	}
 }
 
@@ -237,7 +245,7 @@ func (s *Store) adoptOrphan(l *Lease) {
 	if link.Refused(l.Err) && !l.Won {
 		return
 	}
-	op := settleOp(&Lease{view: l.view, header: l.header, owner: l.owner}, time.Now().UnixMilli(), nil)
+	op, _ := settleOp(&Lease{view: l.view, header: l.header, owner: l.owner}, time.Now().UnixMilli(), nil)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if len(s.orphans) < maxOrphans {

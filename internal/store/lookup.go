@@ -50,6 +50,7 @@ type View struct {
 	remoteCopy bool
 	// tagging is a digest of Tags. Builds that differ in it keep separate records, like two shapes.
 	tagging uint64
+	lease   int64 // this instance's, in milliseconds
 }
 
 // Record returns this shape's record, whatever its age, or nil.
@@ -68,6 +69,10 @@ func (v *View) Holder() uint64 {
 		return 0
 	}
 	ends := h.Until
+	// Nothing but its deadline ends a lease on a key with records, and a clock that was ahead has set this one.
+	if len(v.text) > entry.HeaderSize && ends > v.Now+v.lease+skewAllowance {
+		return 0
+	}
 	if len(v.text) == entry.HeaderSize && h.Failures == 0 && h.ReplicaLagUntil == 0 {
 		ends += skewAllowance
 	}
@@ -87,7 +92,7 @@ func (s *Store) Lookup(ctx context.Context, views []*View) error {
 	list := opLists.Get().(*[]link.Op)
 	ops, previous := (*list)[:0], -1
 	for _, v := range views {
-		*v = View{Key: v.Key, Tags: v.Tags, PendingInvalidation: v.PendingInvalidation, Contested: v.Contested}
+		*v = View{Key: v.Key, Tags: v.Tags, PendingInvalidation: v.PendingInvalidation, Contested: v.Contested, lease: s.Lease.Milliseconds()}
 		for _, tag := range v.Tags {
 			v.tagging = bits.RotateLeft64(v.tagging, 1) + keyspace.TagHash(tag)
 		}

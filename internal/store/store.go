@@ -30,6 +30,8 @@ var (
 	generationSource string
 	//go:embed outlive.lua
 	outliveSource string
+	//go:embed shorten.lua
+	shortenSource string
 	//go:embed allowance.lua
 	allowanceSource string
 
@@ -40,6 +42,7 @@ var (
 	dropScript       = link.NewScript(dropSource).Alone()
 	generationScript = link.NewScript(generationSource)
 	outliveScript    = link.NewScript(outliveSource)
+	shortenScript    = link.NewScript(shortenSource)
 	allowanceScript  = link.NewScript(allowanceSource)
 )
 
