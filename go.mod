@@ -11,7 +11,6 @@ require (
 	github.com/maypok86/otter/v2 v2.4.0
 	github.com/puzpuzpuz/xsync/v4 v4.2.0
 	github.com/redis/go-redis/v9 v9.24.1
-	github.com/sony/gobreaker/v2 v2.4.0
 	github.com/tinylib/msgp v1.3.0
 	go.uber.org/goleak v1.3.0
 	golang.org/x/sync v0.10.0

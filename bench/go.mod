@@ -46,7 +46,6 @@ require (
 	github.com/puzpuzpuz/xsync/v4 v4.5.0 // indirect
 	github.com/corral/corral/corralotel v0.0.0
 	github.com/corral/corral/corralprom v0.0.0
-	github.com/sony/gobreaker/v2 v2.4.0 // indirect
 	github.com/spaolacci/murmur3 v1.1.0 // indirect
 	github.com/tinylib/msgp v1.6.5 // indirect
 	github.com/titanous/json5 v1.0.0 // indirect
