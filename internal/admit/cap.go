@@ -31,7 +31,7 @@ type Cap struct {
 
 	readers, others list.List // of *waiter, oldest first
 	judgedMean      time.Duration
-	lastCancel      *time.Duration
+	cancel          *cancellation
 }
 
 // NewCap returns a cap of n loads.
@@ -47,6 +47,7 @@ type permit struct {
 	from       *permit
 	since      time.Duration
 	background bool
+	waiter     *waiter // if it got its slot through the queue
 
 	// A permit is lent to one load at a time, which may outlast the lender.
 	ended, lent bool
@@ -109,6 +110,9 @@ func (p *permit) end(err error) {
 	c, now, full := p.cap, mono.Now(), Classify(err) == DatabaseFull
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	if w := p.waiter; w != nil && w.scope != nil {
+		c.noteCancel(w.scope.interest(), w.since, now)
+	}
 	p.ended, p.borrowers = true, nil
 	// The loads that still run are what the database has room for.
 	if full {

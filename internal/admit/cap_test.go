@@ -48,7 +48,7 @@ func (s *service) call(c caller) {
 			joined.Deadline = began + c.waits
 		}
 		demand.Join(joined)
-		defer time.AfterFunc(c.waits, demand.Leave).Stop()
+		defer time.AfterFunc(c.waits, func() { demand.Leave(true) }).Stop()
 		ctx, cancel := context.WithTimeout(context.Background(), loadTimeout)
 		defer cancel()
 		pass := &Pass{Scope: Scope{Context: ctx}}
@@ -87,7 +87,7 @@ func TestOverloadStillGetsAnswers(t *testing.T) {
 		"uneven": func(r *rand.Rand) time.Duration { return time.Duration(r.ExpFloat64() * float64(mean)) },
 	} {
 		for _, tells := range []bool{true, false} {
-			for _, times := range []float64{0.5, 1.5, 10} {
+			for _, times := range []float64{0.5, 1.1, 1.5, 10} {
 				synctest.Test(t, func(t *testing.T) {
 					s, random, offered := newService(slots), rand.New(rand.NewPCG(1, 2)), times*float64(capacity)
 					calls := int(offered * seconds)
@@ -96,11 +96,7 @@ func TestOverloadStillGetsAnswers(t *testing.T) {
 						time.Sleep(time.Duration(random.ExpFloat64() * float64(time.Second) / offered))
 					}
 					s.calls.Wait()
-					// Callers that only cancel cost a second to find out about.
-					want := min(calls, capacity*seconds*85/100)
-					if tells {
-						want = min(calls, capacity*seconds*95/100)
-					}
+					want := min(calls, capacity*seconds*90/100)
 					slices.Sort(s.refusals)
 					if s.answered < want || len(s.refusals) > 0 && s.refusals[len(s.refusals)/2] > 0 {
 						t.Errorf("%s loads, deadlines %t, %vx: %d answered, want %d; refusals took %v at the median",

@@ -1,6 +1,7 @@
 package admit
 
 import (
+	"cmp"
 	"context"
 	"math"
 	"slices"
@@ -47,6 +48,8 @@ type Demand struct {
 	joined    bool
 	keep      bool
 	withdrawn bool
+	// cancelledAt is when the last reader left, if that was before its deadline.
+	cancelledAt *time.Duration
 	// lender is a load whose function has joined. It lends its slot: otherwise loads that all wait for
 	// keys queued behind them would fill the load cap and stop.
 	lender *Scope
@@ -76,13 +79,17 @@ func (d *Demand) Join(c Caller) (joined bool) {
 	return true
 }
 
-// Leave takes away a reader. If that leaves the load of no use to anybody, it is withdrawn.
-func (d *Demand) Leave() {
+// Leave takes away a reader, which has an answer from elsewhere or else has cancelled. If that
+// leaves the load of no use to anybody, it is withdrawn.
+func (d *Demand) Leave(cancelled bool) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.readers--
 	if d.readers == 0 {
 		d.withdrawn = !d.keep
+		if now := mono.Now(); cancelled && now < d.deadline {
+			d.cancelledAt = &now
+		}
 		d.load.changed()
 	}
 }
@@ -116,15 +123,17 @@ func (d *Demand) wasBatched() bool {
 
 // interest is the demand for all the keys of one load, at one moment.
 type interest struct {
-	wanted     bool
-	hasReaders bool
-	deadline   time.Duration // the latest of the callers'; Never if the load is to be kept
-	lenders    []*Scope      // the loads that wait for this one
+	wanted      bool
+	hasReaders  bool
+	deadline    time.Duration // the latest of the callers'; Never if the load is to be kept
+	cancelledAt *time.Duration
+	lenders     []*Scope // the loads that wait for this one
 }
 
 func (d *Demand) addTo(sum *interest) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
+	sum.cancelledAt = cmp.Or(sum.cancelledAt, d.cancelledAt)
 	if d.withdrawn {
 		return
 	}

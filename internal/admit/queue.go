@@ -13,8 +13,8 @@ const (
 	// The queue has this many places for each slot, and never fewer than minQueue.
 	queuePerSlot = 128
 	minQueue     = 1024
-	// cancelMemory is how long the newest load goes first after a caller has cancelled one in the queue.
-	cancelMemory = time.Second
+	// cancelMemory is how long a caller's cancellation shapes the order of the queue.
+	cancelMemory = 10 * time.Second
 )
 
 var (
@@ -37,6 +37,7 @@ func (*LateError) Unwrap() error { return ErrOverloaded }
 // waiter is a load in the queue. The cap's lock guards it.
 type waiter struct {
 	permit   *permit
+	scope    *Scope // nil if the cap is used by itself
 	interest interest
 	timeout  time.Duration // the end of its load timeout
 	retry    bool
@@ -55,7 +56,7 @@ type waiter struct {
 // wait returns when p has a slot or a loan, or the load is refused or withdrawn.
 func (c *Cap) wait(ctx context.Context, p *permit, scope *Scope, load Load) error {
 	w := &waiter{
-		permit: p, timeout: DeadlineOf(ctx), retry: scope != nil && scope.Retry, since: mono.Now(), decision: make(chan struct{}),
+		permit: p, scope: scope, timeout: DeadlineOf(ctx), retry: scope != nil && scope.Retry, since: mono.Now(), decision: make(chan struct{}),
 	}
 	timer := time.NewTimer(minStall)
 	defer timer.Stop()
@@ -86,9 +87,7 @@ func (c *Cap) review(w *waiter, current interest, timedOut bool) time.Duration {
 	case timedOut:
 		c.decide(w, errNoSlot)
 	case !current.wanted:
-		if now < w.interest.deadline {
-			c.lastCancel = &now
-		}
+		c.noteCancel(current, w.since, now)
 		c.decide(w, ErrWithdrawn)
 	default:
 		w.interest = current
@@ -159,6 +158,7 @@ func (c *Cap) dispatch(now time.Duration) {
 			refusal = w.refuseIfLate(now + withMargin(c.times.summary(now).median))
 		}
 		if refusal == nil {
+			w.permit.waiter = w
 			w.permit.background = w.queue == &c.others
 			c.take(w.permit, now)
 		}
@@ -168,11 +168,12 @@ func (c *Cap) dispatch(now time.Duration) {
 
 // next returns the load whose turn it is, or nil.
 //
-// That is the oldest, unless callers are cancelling. Nobody knows when those will give up, but the
-// oldest are the closest to it, and serving them first would spend every slot on an answer that comes too late.
+// That is the oldest, unless it has waited half as long as a caller that cancelled lately. Callers who
+// tell no deadline may be about to leave too, and serving the oldest would spend every slot on an answer
+// that comes too late. The newest goes first then.
 func (c *Cap) next(now time.Duration, limit int) *waiter {
 	reader := waiterAt(c.readers.Front())
-	if reader != nil && !reader.retry && c.lastCancel != nil && now-*c.lastCancel < cancelMemory {
+	if reader != nil && !reader.retry && c.cancel != nil && now-c.cancel.at < cancelMemory && now-reader.since > c.cancel.after/2 {
 		reader = waiterAt(c.readers.Back())
 	}
 	other := waiterAt(c.others.Front())
@@ -180,6 +181,15 @@ func (c *Cap) next(now time.Duration, limit int) *waiter {
 		return other
 	}
 	return reader
+}
+
+// cancellation is a caller that left a queued load before its deadline, if it had one.
+type cancellation struct{ at, after time.Duration }
+
+func (c *Cap) noteCancel(current interest, queuedAt, now time.Duration) {
+	if current.cancelledAt != nil {
+		c.cancel = &cancellation{now, *current.cancelledAt - queuedAt}
+	}
 }
 
 func waiterAt(place *list.Element) *waiter {
@@ -197,6 +207,7 @@ func (c *Cap) judge(w *waiter, now time.Duration) time.Duration {
 	isNew, ahead := !w.judged, w.queue.Len()-1
 	w.judged = true
 	times := c.times.summary(now)
+	c.judgedMean = min(c.judgedMean, times.mean)
 	untilStall := c.lastMove + times.stall() - now
 
 	var refusal error
@@ -231,7 +242,6 @@ func (c *Cap) refuseOvertaken(now time.Duration) {
 	}
 	times := c.times.summary(now)
 	if times.mean <= c.judgedMean+c.judgedMean/4 {
-		c.judgedMean = min(c.judgedMean, times.mean)
 		return
 	}
 	c.judgedMean = times.mean

@@ -67,20 +67,24 @@ func (s *Scope) Nesting(guards *Chain, text string) (n Nesting) {
 }
 
 // watch returns the interest in the load, and a channel that is closed when that may have changed.
-func (s *Scope) watch() (sum interest, change <-chan struct{}) {
+func (s *Scope) watch() (_ interest, change <-chan struct{}) {
 	s.mu.Lock()
 	if s.change == nil {
 		s.change = make(chan struct{})
 	}
 	change = s.change
 	s.mu.Unlock()
+	return s.interest(), change
+}
+
+func (s *Scope) interest() (sum interest) {
 	for _, key := range s.keys {
 		key.addTo(&sum)
 	}
 	if parent := s.parent(); parent != nil && !slices.Contains(sum.lenders, parent) {
 		sum.lenders = append(sum.lenders, parent)
 	}
-	return sum, change
+	return sum
 }
 
 // changed wakes those who watch s, which may be nil.

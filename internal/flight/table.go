@@ -70,7 +70,7 @@ func (t *table) joinOrStart(r *Read, policy Policy, caller admit.Caller, mayWait
 
 // leave takes a reader off its flight, which then finds out whether it is still wanted.
 func (t *table) leave(r *Read) {
-	r.flight.demand.Leave()
+	r.flight.demand.Leave(r.Result == nil)
 	t.update(r.flight, func(l *listing) { tasks.Signal(l.wake) })
 }
 
