@@ -45,9 +45,9 @@ type Invalidator[K comparable] struct {
 	detach    func()
 }
 
-var invalidatorOptions = []string{"WithKeyFunc", "WithRedisTimeout", "WithReplicaLag", "WithLogger", "WithObserver"}
+var invalidatorOptions = []string{"WithPrefix", "WithKeyFunc", "WithRedisTimeout", "WithReplicaLag", "WithLogger", "WithObserver"}
 
-// NewInvalidator returns an Invalidator for the Loaders called name. Of the options it uses
+// NewInvalidator returns an Invalidator for the Loaders called name. Of the options it uses WithPrefix,
 // WithKeyFunc (as WithKeyFunc[any]), WithRedisTimeout, WithReplicaLag, WithLogger and WithObserver.
 // It takes the others, so that it can share Settings with a Loader, and logs that they have no effect.
 // If the Loaders give their keys other texts, its Invalidate says so in an error.

@@ -49,6 +49,7 @@ type config struct {
 	loadTimeout         time.Duration
 	redisTimeout        time.Duration
 	maxLoads, batchSize int
+	prefix              string
 	mutexOff            bool
 	sharedValues        bool
 	local               localConfig
@@ -96,7 +97,7 @@ func configure[K comparable, V any](name string, options []Option[K, V]) (*confi
 	if c.maxWait == unset {
 		c.maxWait = c.loadTimeout
 	}
-	space, err := keyspace.New(name)
+	space, err := keyspace.New(c.prefix, name)
 	if err := errors.Join(err, errors.Join(c.problems...)); err != nil {
 		return nil, err
 	}
@@ -190,6 +191,12 @@ func (c *config) duration(d time.Duration, s span) time.Duration {
 func (c *config) share(share float64) float64 {
 	c.require(share >= 0 && share < 1, "%v is not from 0 to below 1 (a tenth is 0.1)", share)
 	return share
+}
+
+// WithPrefix puts prefix before every Redis key and channel, for a Redis that is shared or that grants
+// rights by prefix. Loaders and Invalidators share their entries only if they have the same prefix.
+func WithPrefix(prefix string) Setting {
+	return option("WithPrefix", func(c *config) { c.prefix = prefix })
 }
 
 // WithRedisTimeout sets how long one round trip to Redis may take before the node counts as down

@@ -212,7 +212,7 @@ func TestEventKindsFollowTheTable(t *testing.T) {
 			t.Errorf("Event%s is called %s", constants[i][1], kind)
 		}
 		var s corral.Stats
-		reflect.ValueOf(&s).Elem().Field(1 + i).SetUint(7) // the counters follow Name, in the same order
+		reflect.ValueOf(&s).Elem().Field(2 + i).SetUint(7) // the counters follow Name and Prefix, in the same order
 		if s.Count(kind) != 7 {
 			t.Errorf("%s has another kind's counter", kind)
 		}

@@ -12,7 +12,7 @@ import (
 // Stats is what one instance has done since New, and its state now. Each key that is read counts in
 // one of LocalHits, RedisHits, Misses, KeyRejections and BloomRejections; reads under Bypass in none.
 type Stats struct {
-	Name string
+	Name, Prefix string
 
 	LocalHits       uint64 // reads answered by the local tier
 	RedisHits       uint64 // reads answered by Redis
@@ -98,7 +98,7 @@ func (l *Loader[K, V]) Stats() Stats {
 
 func statsOf(in *instance.Instance) Stats {
 	s := Stats{
-		Name: in.Meter.Name(), LoadsInFlight: in.Meter.Loading(),
+		Name: in.Meter.Name(), Prefix: in.Store.Space.Prefix, LoadsInFlight: in.Meter.Loading(),
 		PendingInvalidations: in.Purger.Pending(), RedisNodesDown: in.Store.Link.NodesDown(),
 		HasBloom: in.Filter != nil, BloomReady: in.Filter != nil && in.Filter.Ready(mono.Now()),
 	}

@@ -17,7 +17,7 @@ func TestInspect(t *testing.T) {
 	addr := testenv.AnyRedis(t)
 	rdb := redis.NewClient(&redis.Options{Addr: addr})
 	defer rdb.Close()
-	space, err := keyspace.New("user")
+	space, err := keyspace.New("", "user")
 	must(t, err)
 
 	// Spans this long print the same however slowly the test runs.

@@ -30,30 +30,48 @@ const Copies = 64
 
 // Space holds the names. A fleet's name has no braces, so the first brace of a key ends it, and no
 // two fleets share a key. An entry's key has "{}" there, which also makes Cluster hash the whole key.
+//
+// Some services take "{}" for a hash tag, and keep all such keys on one shard. So under a prefix, where
+// no older keys need to stay in place, a colon ends the name, and colons within it are escaped.
 type Space struct {
+	// Prefix goes before every key and channel.
+	Prefix string
 	// Name is the fleet's name.
 	Name string
-	// Entries is the prefix of every entry's key.
+	// Entries is the start of every entry's key.
 	Entries string
 
 	home        string
 	generations [Copies]string
 }
 
-// New checks a fleet's name and returns its space.
-func New(name string) (*Space, error) {
+var nameEscaper = strings.NewReplacer(`\`, `\\`, ":", `\:`)
+
+func checkText(what, text string) error {
 	switch {
-	case name == "":
-		return nil, errors.New("the name is empty")
-	case len(name) > maxName:
-		return nil, fmt.Errorf("the name has %d bytes; the limit is %d", len(name), maxName)
-	case !utf8.ValidString(name) || strings.TrimSpace(name) != name ||
-		strings.ContainsFunc(name, func(r rune) bool { return r == '{' || r == '}' || !unicode.IsPrint(r) }):
-		return nil, fmt.Errorf("the name %q has a brace, an unprintable character or a space at one end", name)
+	case len(text) > maxName:
+		return fmt.Errorf("the %s has %d bytes; the limit is %d", what, len(text), maxName)
+	case !utf8.ValidString(text) || strings.TrimSpace(text) != text ||
+		strings.ContainsFunc(text, func(r rune) bool { return r == '{' || r == '}' || !unicode.IsPrint(r) }):
+		return fmt.Errorf("the %s %q has a brace, an unprintable character or a space at one end", what, text)
 	}
-	s := &Space{Name: name, Entries: root + name + entryMark, home: homeStart + name + "}:"}
+	return nil
+}
+
+// New checks a fleet's prefix, which may be empty, and its name, and returns its space.
+func New(prefix, name string) (*Space, error) {
+	if name == "" {
+		return nil, errors.New("the name is empty")
+	}
+	if err := errors.Join(checkText("prefix", prefix), checkText("name", name)); err != nil {
+		return nil, err
+	}
+	s := &Space{Prefix: prefix, Name: name, Entries: root + name + entryMark, home: prefix + homeStart + name + "}:"}
+	if prefix != "" {
+		s.Entries = prefix + root + nameEscaper.Replace(name) + ":"
+	}
 	for i := range s.generations {
-		s.generations[i] = homeStart + name + "#" + strconv.Itoa(i) + "}:generation"
+		s.generations[i] = prefix + homeStart + name + "#" + strconv.Itoa(i) + "}:generation"
 	}
 	return s, nil
 }

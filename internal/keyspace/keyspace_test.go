@@ -9,7 +9,7 @@ import (
 
 func spaceOf(t *testing.T, name string) *keyspace.Space {
 	t.Helper()
-	s, err := keyspace.New(name)
+	s, err := keyspace.New("", name)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -46,7 +46,7 @@ func TestBadNamesAreRefused(t *testing.T) {
 		"space":       {" a", "a "},
 	} {
 		for _, name := range names {
-			if _, err := keyspace.New(name); err == nil || !strings.Contains(err.Error(), cause) {
+			if _, err := keyspace.New("", name); err == nil || !strings.Contains(err.Error(), cause) {
 				t.Errorf("%q: got the error %v, want one with %q", name, err, cause)
 			}
 		}
@@ -71,7 +71,7 @@ func FuzzNamesAreRecognized(f *testing.F) {
 	f.Add("a", "b:{}:c")
 	f.Add(":", "{user}:roster")
 	f.Fuzz(func(t *testing.T, name, text string) {
-		s, err := keyspace.New(name)
+		s, err := keyspace.New("", name)
 		if err != nil {
 			t.Skip()
 		}
@@ -85,4 +85,29 @@ func FuzzNamesAreRecognized(f *testing.F) {
 			}
 		}
 	})
+}
+
+func TestAPrefixGoesBeforeEveryName(t *testing.T) {
+	entries := map[string]bool{}
+	for _, fleet := range [][2]string{{"a", "b:c"}, {"a:b", "c"}, {`a\`, "b:c"}, {`a\:b`, "c"}, {"a:", "c"}, {"a", ":c"}} {
+		s, err := keyspace.New("shop:", fleet[0])
+		if err != nil {
+			t.Fatal(err)
+		}
+		for _, name := range []string{s.Entries, s.Home("roster"), s.Generation(3), s.Tag(3, "t")} {
+			if !strings.HasPrefix(name, "shop:corral:") {
+				t.Errorf("%q lacks the prefix", name)
+			}
+		}
+		key := s.Entries + fleet[1]
+		if entries[key] || strings.Contains(key, "{") {
+			t.Errorf("%q is shared by two fleets, or has a hash tag", key)
+		}
+		entries[key] = true
+	}
+	for _, prefix := range []string{"{shop}:", "a\n", " a", strings.Repeat("p", 201)} {
+		if _, err := keyspace.New(prefix, "user"); err == nil || !strings.Contains(err.Error(), "the prefix") {
+			t.Errorf("%q: got the error %v", prefix, err)
+		}
+	}
 }
