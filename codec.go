@@ -4,14 +4,16 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
+	"strings"
 	"sync"
 
-	"github.com/cespare/xxhash/v2"
 	"github.com/klauspost/compress/s2"
 
 	"github.com/corral/corral/internal/entry"
 	"github.com/corral/corral/internal/tasks"
 	"github.com/corral/corral/internal/value"
+	"github.com/corral/corral/internal/value/fingerprint"
+	"github.com/corral/corral/internal/value/heap"
 )
 
 const (
@@ -24,7 +26,8 @@ const (
 //	corral.WithCodec(json.Marshal, json.Unmarshal)
 //	corral.WithCodec(proto.Marshal, proto.Unmarshal)
 //
-// The functions are given a pointer: V itself if it is one, and otherwise a *V.
+// The functions are given a pointer: V itself if it is one, and otherwise a *V. New calls marshal with
+// made-up values, so that it can tell this codec's entries from those of another.
 func WithCodec[T any](marshal func(T) ([]byte, error), unmarshal func([]byte, T) error) Setting {
 	return option("WithCodec", func(c *config) {
 		c.require(marshal != nil && unmarshal != nil, "a function is nil")
@@ -53,6 +56,8 @@ type sharedValue[V any] struct {
 	value V
 	// payload is its encoding by a user's codec, which makes copies from that.
 	payload string
+	// bytes is the heap that value refers to. It is known only where the local tier would keep value.
+	bytes int
 }
 
 // codec encodes, decodes and copies values, with either the default plan or the user's functions.
@@ -62,10 +67,11 @@ type codec[V any] struct {
 	shape     uint64
 	pointee   reflect.Type // if V is a pointer
 	shareable bool         // callers need no copy
+	hasTier   bool
 }
 
 func newCodec[V any](c *config) (*codec[V], error) {
-	cd := &codec[V]{user: c.userCodec, shareable: c.sharedValues || value.Immutable[V]()}
+	cd := &codec[V]{user: c.userCodec, shareable: c.sharedValues || value.Immutable[V](), hasTier: c.local.entries > 0}
 	if t := reflect.TypeFor[V](); t.Kind() == reflect.Pointer {
 		cd.pointee = t.Elem()
 	}
@@ -74,12 +80,21 @@ func newCodec[V any](c *config) (*codec[V], error) {
 		cd.plan, err = value.NewPlan[V]()
 		cd.shape = value.Shape[V]()
 	} else {
-		if given := reflect.TypeOf(cd.pointerTo(new(V))); !given.AssignableTo(cd.user.takes) {
-			err = fmt.Errorf("WithCodec: its functions take a %v, but would be given a %v", cd.user.takes, given)
-		}
-		cd.shape = value.TagShape[V]() ^ xxhash.Sum64String("codec "+cd.user.takes.String())
+		cd.shape, err = cd.user.shapeFor(reflect.TypeFor[V]())
+		cd.shape ^= value.TagShape[V]()
 	}
 	return cd, err
+}
+
+// shapeFor checks that the codec can take values of type t, and returns a fingerprint of how it encodes them.
+func (u *userCodec) shapeFor(t reflect.Type) (uint64, error) {
+	if t.Kind() != reflect.Pointer {
+		t = reflect.PointerTo(t)
+	}
+	if !t.AssignableTo(u.takes) {
+		return 0, fmt.Errorf("WithCodec: its functions take a %v, but would be given a %v", u.takes, t)
+	}
+	return fingerprint.Of(t.Elem(), u.marshal), nil
 }
 
 func (c *codec[V]) pointerTo(v *V) any {
@@ -108,15 +123,13 @@ func withScratch(fn func(buf []byte) []byte) {
 // kept, though the load function may go on using it.
 func (c *codec[V]) encode(v *sharedValue[V], forKeeping bool) (payload string, err error) {
 	payload, err = c.marshal(&v.value)
-	if c.user != nil {
-		v.payload = payload
-	}
-	// A user's codec must also show that it can make copies.
-	if err == nil && !c.shareable && (forKeeping || c.user != nil) {
-		var private V
-		err = c.copyOut(&private, v)
+	// Only a decoded value is known to hold no more than it seems to: a loaded string may be a slice of
+	// a huge buffer. A user's codec must also show that it can make copies.
+	if err == nil && (forKeeping || c.copiesFromPayload()) {
+		var private sharedValue[V]
+		err = c.decodeShared(&private, payload)
 		if err == nil {
-			v.value = private
+			*v = private
 		}
 	}
 	return payload, err
@@ -143,16 +156,37 @@ func (c *codec[V]) decodeRecord(r *entry.Record, into *sharedValue[V]) error {
 	if err != nil {
 		return err
 	}
-	if c.user != nil {
-		into.payload = payload
+	if c.hasTier && c.copiesFromPayload() && !r.Compressed {
+		payload = strings.Clone(payload) // it is a slice of Redis's whole reply
 	}
-	return c.decode(&into.value, payload)
+	return c.decodeShared(into, payload)
 }
 
-func (c *codec[V]) decode(into *V, payload string) error {
-	if c.user == nil {
-		return c.plan.Decode(into, payload)
+func (c *codec[V]) copiesFromPayload() bool { return c.user != nil && !c.shareable }
+
+// decodeShared decodes a value, along with what it takes to copy it and to keep it.
+func (c *codec[V]) decodeShared(into *sharedValue[V], payload string) (err error) {
+	switch {
+	case c.user == nil && c.hasTier:
+		into.bytes, err = c.plan.DecodeToKeep(&into.value, payload)
+		return err
+	case c.user == nil:
+		return c.plan.Decode(&into.value, payload)
+	case c.copiesFromPayload():
+		into.payload = payload
+	case c.hasTier:
+		first, twin := new(V), new(V)
+		if err := errors.Join(c.unmarshal(first, payload), c.unmarshal(twin, payload)); err != nil {
+			return err
+		}
+		into.value, into.bytes = *first, heap.Decoded(first, twin, len(payload))
+		return nil
 	}
+	return c.unmarshal(&into.value, payload)
+}
+
+// unmarshal decodes with the user's codec.
+func (c *codec[V]) unmarshal(into *V, payload string) error {
 	v := new(V) // so that into, which may be on a stack, is not handed to user code
 	if c.pointee != nil {
 		reflect.ValueOf(v).Elem().Set(reflect.New(c.pointee))
@@ -172,17 +206,18 @@ func (c *codec[V]) decode(into *V, payload string) error {
 // copyOut sets *into, which is zero, to a copy of v's value.
 func (c *codec[V]) copyOut(into *V, v *sharedValue[V]) error {
 	if c.user != nil {
-		return c.decode(into, v.payload)
+		return c.unmarshal(into, v.payload)
 	}
 	return c.plan.Copy(into, &v.value)
 }
 
-// size estimates the heap that v holds.
+// size drops from v, which is the local tier's own, what the tier does not need. It returns the heap
+// that v then holds, itself included.
 func (c *codec[V]) size(v *sharedValue[V]) int {
-	if c.user != nil {
-		return 3 * len(v.payload)
+	if c.copiesFromPayload() {
+		*v = sharedValue[V]{payload: v.payload}
 	}
-	return c.plan.Size(&v.value)
+	return heap.Object(int(reflect.TypeFor[sharedValue[V]]().Size())) + heap.Bytes(len(v.payload)) + v.bytes
 }
 
 // pack puts a payload in a record, compressed if that pays.

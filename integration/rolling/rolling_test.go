@@ -19,7 +19,7 @@ func both(options ...string) setup { return setup{released: options, tree: optio
 var setups = map[string]setup{
 	"defaults":    {},
 	"tags":        both("tags"),
-	"codec":       both("json", "logical=1h"),
+	"codec":       {released: []string{"json", "logical=1h"}, tree: []string{"json", "logical=1h"}, ownRecords: true},
 	"other TTL":   {released: []string{"ttl=1h"}, tree: []string{"ttl=2h"}},
 	"other codec": {tree: []string{"json"}, ownRecords: true},
 }

@@ -5,10 +5,11 @@ import (
 	"math/big"
 	"reflect"
 
+	"github.com/corral/corral/internal/value/heap"
 	"github.com/corral/corral/internal/value/mem"
 )
 
-// op says how a node is carried. Those from opInt to opTime refer to no memory of their own.
+// op says how a node is carried.
 type op uint8
 
 const (
@@ -42,11 +43,12 @@ var scalarOps = map[reflect.Kind]op{
 
 // node is the plan for one type.
 type node struct {
-	op        op
-	immutable bool
-	size      uintptr
-	minWire   int // no encoding of the type is shorter
-	length    int // of an array
+	op          op
+	immutable   bool
+	hasPointers bool
+	size        uintptr
+	minWire     int // no encoding of the type is shorter
+	length      int // of an array
 
 	fields    []field
 	mutable   []field // the fields that a shallow copy still shares
@@ -105,7 +107,7 @@ func (c *compiler) node(t reflect.Type, path string) (*node, error) {
 	if n := c.nodes[t]; n != nil {
 		return n, nil
 	}
-	n := &node{typ: t, mem: mem.TypeOf(t), size: t.Size(), immutable: immutable(t)}
+	n := &node{typ: t, mem: mem.TypeOf(t), size: t.Size(), immutable: immutable(t), hasPointers: heap.HasPointers(t)}
 	c.nodes[t] = n
 	c.order = append(c.order, n)
 	after := len(c.order)

@@ -8,6 +8,7 @@ import (
 
 	"github.com/tinylib/msgp/msgp"
 
+	"github.com/corral/corral/internal/value/heap"
 	"github.com/corral/corral/internal/value/mem"
 )
 
@@ -32,6 +33,27 @@ type decoder struct {
 
 	window      string // a copy of part of a large input, shared by the strings in that part
 	windowStart int
+
+	toKeep bool // the value must not refer to the input, and what it does refer to is added up in kept
+	kept   int
+}
+
+// allocated accounts for count new values of n's type.
+func (d *decoder) allocated(n *node, count int) {
+	switch {
+	case !d.toKeep:
+	case n.hasPointers:
+		d.kept += heap.Object(count * int(n.size))
+	default:
+		d.kept += heap.Bytes(count * int(n.size))
+	}
+}
+
+// allocatedBytes accounts for new memory without pointers.
+func (d *decoder) allocatedBytes(size int) {
+	if d.toKeep {
+		d.kept += heap.Bytes(size)
+	}
 }
 
 func (d *decoder) fail(err error) bool {
@@ -117,7 +139,7 @@ func (d *decoder) decodeString(into *string) bool {
 	switch {
 	case len(text) == 0:
 		*into = ""
-	case d.size <= windowSize || len(text) > d.size/2:
+	case !d.toKeep && (d.size <= windowSize || len(text) > d.size/2):
 		*into = mem.String(text)
 	default:
 		*into = d.fromWindow(d.rest[len(d.rest)-len(rest)-len(text):], len(text))
@@ -131,8 +153,12 @@ func (d *decoder) decodeString(into *string) bool {
 func (d *decoder) fromWindow(tail []byte, length int) string {
 	start := d.size - len(tail)
 	if start+length > d.windowStart+len(d.window) {
-		d.window = strings.Clone(mem.String(tail[:min(max(length, windowSize), len(tail))]))
-		d.windowStart = start
+		size := min(max(length, windowSize), len(tail))
+		if d.toKeep && length > windowSize/2 { // the next such string would not fit in the rest
+			size = length
+		}
+		d.window, d.windowStart = strings.Clone(mem.String(tail[:size])), start
+		d.allocatedBytes(size)
 	}
 	return d.window[start-d.windowStart:][:length]
 }
@@ -184,7 +210,7 @@ func (d *decoder) decodeNilable(n *node, a mem.Addr) bool {
 		return d.decodeAny(mem.As[any](a))
 	case n.op == opMarshaler:
 		data, rest, err := msgp.ReadBytesZC(d.rest)
-		return d.advance(rest, err) && d.advance(rest, n.unmarshal(a, data))
+		return d.advance(rest, err) && d.decodeMarshaled(n, a, data)
 	case d.depth >= maxDepth:
 		return d.fail(errTooDeep)
 	}
@@ -194,11 +220,31 @@ func (d *decoder) decodeNilable(n *node, a mem.Addr) bool {
 	return ok
 }
 
+func (d *decoder) decodeMarshaled(n *node, a mem.Addr, data []byte) bool {
+	if err := n.unmarshal(a, data); err != nil {
+		return d.fail(err)
+	}
+	if !d.toKeep || !n.hasPointers {
+		return true
+	}
+	var twin any
+	if n.hidden == nil { // it may refer to more than its own
+		second := n.mem.New()
+		if err := n.unmarshal(second, data); err != nil {
+			return d.fail(err)
+		}
+		twin = n.mem.Pointer(second)
+	}
+	d.kept += heap.Decoded(n.mem.Pointer(n.mem.Clone(a)), twin, len(data))
+	return true
+}
+
 func (d *decoder) decodeReference(n *node, a mem.Addr) bool {
 	switch n.op {
 	case opBytes:
 		data, rest, err := msgp.ReadBytesZC(d.rest)
 		*mem.As[[]byte](a) = append([]byte{}, data...)
+		d.allocatedBytes(len(data))
 		return d.advance(rest, err)
 	case opSlice:
 		count, rest, err := msgp.ReadArrayHeaderBytes(d.rest)
@@ -207,9 +253,13 @@ func (d *decoder) decodeReference(n *node, a mem.Addr) bool {
 		}
 		s := n.elem.mem.MakeSlice(int(count))
 		*mem.As[mem.Slice](a) = s
+		d.allocated(n.elem, s.Cap)
 		return d.decodeElements(n.elem, s.Data, s.Len)
 	case opMap:
 		count, rest, err := msgp.ReadMapHeaderBytes(d.rest)
+		if d.toKeep {
+			d.kept += heap.Map(n.typ, int(count))
+		}
 		return d.advance(rest, err) && d.claim(count, n.key.minWire+n.elem.minWire) &&
 			n.maps.decode(mem.Borrow(d), n, a, int(count))
 	default:
@@ -219,6 +269,7 @@ func (d *decoder) decodeReference(n *node, a mem.Addr) bool {
 		}
 		target := n.elem.mem.New()
 		*mem.As[mem.Addr](a) = target
+		d.allocated(n.elem, 1)
 		return d.decode(n.elem, target)
 	}
 }

@@ -18,6 +18,9 @@ type dynamicKind struct {
 	tag uint64
 }
 
+// boxSize is the most that a string or number takes once it is in an interface.
+const boxSize = 16
+
 var (
 	kindsByTag  []*dynamicKind
 	kindsByType = map[reflect.Type]*dynamicKind{}
@@ -109,12 +112,14 @@ func (d *decoder) decodeAny(v *any) (ok bool) {
 		var s string
 		ok = d.decodeString(&s)
 		*v = s
+		d.allocatedBytes(boxSize)
 	case msgp.BoolType:
 		held, rest, err := msgp.ReadBoolBytes(d.rest)
 		*v, ok = held, d.advance(rest, err)
 	case msgp.Float64Type:
 		held, rest, err := msgp.ReadFloat64Bytes(d.rest)
 		*v, ok = held, d.advance(rest, err)
+		d.allocatedBytes(boxSize)
 	default:
 		ok = d.expectArray(2) && d.decodeTagged(v)
 	}
@@ -134,6 +139,7 @@ func (d *decoder) decodeTagged(v *any) bool {
 	held := mem.Borrowed(&m)
 	if kind.op != opMap {
 		held = kind.mem.New()
+		d.allocated(kind.node, 1)
 	}
 	ok := d.decode(kind.node, held)
 	*v = kind.mem.Box(held)

@@ -77,9 +77,6 @@ func fails[V any](v V, part string) func(*testing.T) {
 		}
 		_, err = copyWith(plan, &v)
 		wantError(t, err, part)
-		if size := plan.Size(&v); size <= 0 {
-			t.Errorf("Size is %d", size)
-		}
 	}
 }
 
@@ -218,32 +215,6 @@ func heldBy(f func()) int {
 	return int(after.HeapAlloc) - int(before.HeapAlloc)
 }
 
-func sizeIsClose[V any](v V) func(*testing.T) {
-	return func(t *testing.T) {
-		plan := planOf[V](t)
-		data := encoded(t, plan, v)
-		kept := make([]*V, 500)
-		held := heldBy(func() {
-			for i := range kept {
-				decoded, _ := decodeWith(plan, strings.Clone(data))
-				kept[i] = &decoded
-			}
-		}) / len(kept)
-		if size := plan.Size(kept[0]); size < held*2/3 || size > held*3/2 {
-			t.Errorf("Size is %d, but the heap holds %d for each value", size, held)
-		}
-		runtime.KeepAlive(kept)
-	}
-}
-
-func TestSizeIsCloseToTheHeap(t *testing.T) {
-	t.Run("row", sizeIsClose(sampleRow(1)))
-	t.Run("rows", sizeIsClose(rows(50)))
-	t.Run("document", sizeIsClose(sampleDocument()))
-	t.Run("bytes", sizeIsClose(make([]byte, 5000)))
-	t.Run("big number", sizeIsClose(new(big.Int).Lsh(big.NewInt(1), 4000)))
-}
-
 func TestAllocations(t *testing.T) {
 	plan, flatPlan := planOf[row](t), planOf[model](t)
 	data := encoded(t, plan, sampleRow(1))
@@ -256,7 +227,6 @@ func TestAllocations(t *testing.T) {
 		"Decode":         {1, func() { v, _ = decodeWith(plan, data) }},
 		"Copy":           {1, func() { local := v; v, _ = copyWith(plan, &local) }},
 		"immutable Copy": {0, func() { _, _ = copyWith(flatPlan, &model{ID: 1}) }},
-		"Size":           {0, func() { local := v; plan.Size(&local) }},
 	} {
 		if got := testing.AllocsPerRun(100, c.run); got != c.want {
 			t.Errorf("%s allocates %v times, want %v", name, got, c.want)

@@ -15,7 +15,6 @@ type mapper interface {
 	encode(w *walk, b []byte, n *node, a mem.Addr) []byte
 	decode(d *decoder, n *node, a mem.Addr, count int) bool
 	detach(w *walk, n *node, a mem.Addr)
-	measure(w *walk, n *node, a mem.Addr) int
 }
 
 // commonMaps are walked without reflection, which saves 4 allocations and a third to a half of the instructions on
@@ -74,13 +73,6 @@ func (stringMap[E]) detach(w *walk, n *node, a mem.Addr) {
 		w.detach(n.elem, mem.Borrowed(&elem))
 		m[key] = elem
 	}
-}
-
-func (stringMap[E]) measure(w *walk, n *node, a mem.Addr) (bytes int) {
-	for key, elem := range *mem.As[map[string]E](a) {
-		bytes += len(key) + w.measure(n.elem, mem.Borrowed(&elem))
-	}
-	return bytes
 }
 
 type reflectedMap struct{}
@@ -144,9 +136,4 @@ func (reflectedMap) detach(w *walk, n *node, a mem.Addr) {
 		m.SetMapIndex(e.keyValue, e.elemValue)
 	})
 	n.mem.Value(a).Set(m)
-}
-
-func (reflectedMap) measure(w *walk, n *node, a mem.Addr) (bytes int) {
-	w.eachEntry(n, a, func(e entry) { bytes += w.measure(n.key, e.key) + w.measure(n.elem, e.elem) })
-	return bytes
 }

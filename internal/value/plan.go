@@ -40,17 +40,27 @@ func (p *Plan[V]) Append(dst []byte, v *V) ([]byte, error) {
 // Decode reads what Append wrote into *v, which is zero, and stays so on an error. Strings in it may share memory
 // with data; nothing mutable does.
 func (p *Plan[V]) Decode(v *V, data string) error {
-	d := decoder{rest: mem.StringData(data).Bytes(len(data)), size: len(data), unclaimed: len(data)}
-	decoded := d.claim(1, p.root.minWire) && d.decode(p.root, mem.Borrowed(v))
+	_, err := p.root.decode(mem.Borrowed(v), data, false)
+	return err
+}
+
+// DecodeToKeep is Decode for a value that will be kept. It shares no memory with data, and the result is the heap that
+// it refers to.
+func (p *Plan[V]) DecodeToKeep(v *V, data string) (bytes int, err error) {
+	return p.root.decode(mem.Borrowed(v), data, true)
+}
+
+func (n *node) decode(a mem.Addr, data string, toKeep bool) (bytes int, err error) {
+	d := decoder{rest: mem.StringData(data).Bytes(len(data)), size: len(data), unclaimed: len(data), toKeep: toKeep}
+	decoded := d.claim(1, n.minWire) && d.decode(n, a)
 	if decoded && len(d.rest) > 0 {
 		d.err = errTrailing
 	}
 	if d.err != nil {
-		var zero V
-		*v = zero
-		return fmt.Errorf("decode %v: %w", p.root.typ, d.err)
+		n.mem.Value(a).SetZero()
+		return 0, fmt.Errorf("decode %v: %w", n.typ, d.err)
 	}
-	return nil
+	return d.kept, nil
 }
 
 // Copy makes *private a copy of *v that shares nothing mutable with it, or zero on an error.
@@ -63,11 +73,4 @@ func (p *Plan[V]) Copy(private, v *V) error {
 		*private = zero
 	}
 	return w.err
-}
-
-// Size estimates the bytes that *v holds, itself included. For a value that Copy refuses, it counts what it saw
-// before giving up.
-func (p *Plan[V]) Size(v *V) int {
-	var w walk
-	return int(p.root.size) + w.measure(p.root, mem.Borrowed(v))
 }

@@ -102,7 +102,7 @@ func libraryName(t reflect.Type) string {
 		return ""
 	}
 	switch t.PkgPath() {
-	case "time", "math/big", "net/netip", "sync", "sync/atomic", "google.golang.org/protobuf/internal/impl":
+	case "time", "math/big", "net/netip", "sync", "sync/atomic", protobufRuntime:
 		return t.String()
 	}
 	return ""

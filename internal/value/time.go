@@ -2,11 +2,15 @@ package value
 
 import (
 	"errors"
+	"maps"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/tinylib/msgp/msgp"
+
+	"github.com/corral/corral/internal/value/mem"
 )
 
 // A time is an array of the first so many of: seconds, nanoseconds, offset, abbreviation, location.
@@ -18,9 +22,11 @@ const (
 
 const (
 	localName = "Local"
-	// The cache of locations is emptied at maxZones, and takes no name longer than maxZoneName.
-	maxZones    = 1024
+	// The cache of locations is thinned at maxZones, and takes no name longer than maxZoneName.
+	maxZones    = 4096
 	maxZoneName = 64
+	// fixedZoneSize is what time.FixedZone allocates.
+	fixedZoneSize = 160
 )
 
 var errTime = errors.New("malformed time")
@@ -81,21 +87,34 @@ func (d *decoder) decodeTime(into *time.Time) bool {
 func (d *decoder) decodeZone(t *time.Time, located bool) bool {
 	var offset int64
 	var abbreviation, name string
-	if !d.decodeInt64(&offset) || !d.decodeString(&abbreviation) || (located && !d.decodeString(&name)) {
+	if !d.decodeInt64(&offset) || !read(d, &abbreviation, readName) || (located && !read(d, &name, readName)) {
 		return false
 	}
 	if located {
-		location := time.Local
-		if name != localName {
-			location = zone{name: name}.location()
-		}
-		*t = t.In(location)
+		*t = t.In(namedLocation(name))
 		if here, hereOffset := t.Zone(); here == abbreviation && int64(hereOffset) == offset {
 			return true
 		}
 	}
 	*t = t.In(zone{name: abbreviation, offset: int(offset), fixed: true}.location())
+	if len(abbreviation) > maxZoneName || zones.overflowed.Load() { // the time may be all that keeps its zone alive
+		d.allocatedBytes(fixedZoneSize)
+		d.allocatedBytes(len(abbreviation))
+	}
 	return true
+}
+
+// readName reads a string that is not kept, and so may be a view of the input.
+func readName(b []byte) (string, []byte, error) {
+	name, rest, err := msgp.ReadStringZC(b)
+	return mem.String(name), rest, err
+}
+
+func namedLocation(name string) *time.Location {
+	if name == localName {
+		return time.Local
+	}
+	return zone{name: name}.location()
 }
 
 // zone names a fixed zone, or a location in the time zone database.
@@ -108,7 +127,8 @@ type zone struct {
 // zones spares each decoded time an allocation or a file read.
 var zones = struct {
 	sync.RWMutex
-	known map[zone]*time.Location
+	known      map[zone]*time.Location
+	overflowed atomic.Bool
 }{known: map[zone]*time.Location{}}
 
 // location returns UTC for a name that the database lacks.
@@ -136,7 +156,9 @@ func (z zone) location() *time.Location {
 	zones.Lock()
 	defer zones.Unlock()
 	if len(zones.known) >= maxZones {
-		clear(zones.known)
+		// Those from the database stay: they are few, and too large for each value to have its own.
+		maps.DeleteFunc(zones.known, func(z zone, l *time.Location) bool { return z.fixed || l == time.UTC })
+		zones.overflowed.Store(true)
 	}
 	zones.known[z] = location
 	return location

@@ -4,6 +4,8 @@ import (
 	"net/netip"
 	"reflect"
 	"runtime"
+	"slices"
+	"strings"
 	"time"
 )
 
@@ -14,6 +16,27 @@ func IsTime(t reflect.Type) bool {
 
 // HoldsData reports whether a field can tell two values apart, which blank and zero-size fields cannot.
 func HoldsData(f *reflect.StructField) bool { return f.Name != "_" && f.Type.Size() > 0 }
+
+// Internal reports whether the unexported fields of the struct t are the workings of Go's own library or of protobuf,
+// which change between releases and must only be set by their own code.
+func Internal(t reflect.Type) bool { return isStandard(t.PkgPath()) || isProtobuf(t) }
+
+// standardRoots tells Go's packages from those of a module whose path has no dot either.
+var standardRoots = strings.Fields(`archive bufio bytes compress container context crypto database debug embed encoding
+	errors expvar flag fmt go hash html image index internal io iter log math mime net os plugin reflect regexp runtime
+	strings sync syscall testing text time unique weak`)
+
+func isStandard(pkgPath string) bool {
+	root, _, _ := strings.Cut(pkgPath, "/")
+	return slices.Contains(standardRoots, root)
+}
+
+const protobufRuntime = "google.golang.org/protobuf/internal/impl"
+
+// isProtobuf reports whether the struct t is a generated message, or part of the state of one.
+func isProtobuf(t reflect.Type) bool {
+	return t.PkgPath() == protobufRuntime || t.NumField() > 0 && t.Field(0).Type.PkgPath() == protobufRuntime
+}
 
 // Immutable reports whether assigning a V makes a fully private copy of it. Strings, times and IP addresses count as
 // immutable.

@@ -27,7 +27,7 @@ var (
 	errTooLarge = fmt.Errorf("the value holds over %d GiB", maxBytes>>30)
 )
 
-// walk is one pass over a value, to encode, copy or measure it. The first error ends it.
+// walk is one pass over a value, to encode or copy it. The first error ends it.
 type walk struct {
 	err      error
 	depth    int

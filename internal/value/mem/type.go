@@ -173,3 +173,14 @@ func cloneAs[T any](s Slice) Slice {
 
 // At returns the address of v, which must be addressable.
 func At(v reflect.Value) Addr { return Addr{v.Addr().UnsafePointer()} }
+
+// Field returns field i of the addressable struct v, settable even if it is unexported.
+func Field(v reflect.Value, i int) reflect.Value {
+	field := v.Field(i)
+	return reflect.NewAt(field.Type(), field.Addr().UnsafePointer()).Elem()
+}
+
+// Readable returns the map m, with keys that can be looked up even if m came from an unexported field.
+func Readable(m reflect.Value) reflect.Value {
+	return reflect.ValueOf(pack(typeWord(m.Type()), m.UnsafePointer()))
+}
