@@ -2,9 +2,13 @@ package corral_test
 
 import (
 	"context"
+	"crypto/tls"
+	"crypto/x509"
 	"errors"
 	"fmt"
+	"maps"
 	"net"
+	"net/http/httptest"
 	"slices"
 	"strings"
 	"sync"
@@ -12,7 +16,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/alicebob/miniredis/v2"
 	"github.com/redis/go-redis/v9"
+	"github.com/redis/go-redis/v9/auth"
 
 	"github.com/corral/corral"
 	"github.com/corral/corral/internal/testenv"
@@ -264,4 +270,70 @@ func TestClosedClientIsNotUsed(t *testing.T) {
 	equal(w, "source", w.sees(l, 1, 1).Source, corral.FromLoad)
 	w.mentions(l.Invalidate(ctx, 1), redis.ErrClosed.Error())
 	equal(w, "nodes down", l.Stats().RedisNodesDown, 0)
+}
+
+func TestTLS(t *testing.T) {
+	t.Parallel()
+	web := httptest.NewTLSServer(nil) // for its certificate
+	defer web.Close()
+	server, err := miniredis.RunTLS(&tls.Config{Certificates: web.TLS.Certificates})
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(server.Close)
+	trusted := x509.NewCertPool()
+	trusted.AddCert(web.Certificate())
+	w := newWorld(t, func(t *testing.T) redis.UniversalClient {
+		return dial(t, &redis.Options{Addr: server.Addr(), TLSConfig: &tls.Config{RootCAs: trusted}})
+	})
+	w.sees(w.instance(), 1, 1)
+	equal(w, "source", w.sees(w.instance(), 1, 1).Source, corral.FromRedis)
+}
+
+// rotation is a provider of credentials that change.
+type rotation struct {
+	mu        sync.Mutex
+	user      string
+	listeners map[auth.CredentialsListener]bool
+}
+
+func (r *rotation) Subscribe(listener auth.CredentialsListener) (auth.Credentials, auth.UnsubscribeFunc, error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.listeners[listener] = true
+	return auth.NewBasicCredentials(r.user, "any"), func() error {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		delete(r.listeners, listener)
+		return nil
+	}, nil
+}
+
+func (r *rotation) switchTo(user string) {
+	r.mu.Lock()
+	r.user = user
+	listeners := maps.Clone(r.listeners)
+	r.mu.Unlock()
+	for listener := range listeners {
+		listener.OnNext(auth.NewBasicCredentials(user, "any"))
+	}
+}
+
+func TestStreamedCredentialsReachOpenConnections(t *testing.T) {
+	w, server := realWorld(t)
+	users := []string{"first", "second", "third"}
+	for _, user := range users {
+		w.ok(w.admin.Do(ctx, "acl", "setuser", user, "on", "nopass", "~*", "&*", "+@all").Err())
+	}
+	provider := &rotation{user: users[0], listeners: map[auth.CredentialsListener]bool{}}
+	l := w.instanceOn(dial(t, &redis.Options{Addr: server.Addr, StreamingCredentialsProvider: provider}))
+	w.settlesOn(corral.FromRedis, l, 1, 1)
+	for i, user := range users[1:] {
+		provider.switchTo(user)
+		w.eventually("the new user", func() bool {
+			equal(w, "source", w.sees(l, 1, 1).Source, corral.FromRedis)
+			return !strings.Contains(w.admin.ClientList(ctx).Val(), "cmd=mget user="+users[i])
+		})
+		equal(w, "reads as the new user", strings.Contains(w.admin.ClientList(ctx).Val(), "user="+user), true)
+	}
 }

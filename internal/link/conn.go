@@ -1,6 +1,7 @@
 package link
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -15,9 +16,9 @@ import (
 	"github.com/corral/corral/internal/tasks"
 )
 
-// setupLimit is the least time allowed for a login, and for each round trip of a check. Callers do
-// not wait that long.
-const setupLimit = 5 * time.Second
+// setupLimit is the time allowed for a login, and for each round trip of a check. Callers wait only
+// for their own timeout.
+const setupLimit = 10 * time.Second
 
 // Conn is one connection. It leads to one server process, and is never dialled again.
 type Conn struct {
@@ -75,7 +76,7 @@ func (c *Conn) Run(ops []Op) {
 }
 
 func (c *Conn) limitSetup() *time.Timer {
-	return time.AfterFunc(max(setupLimit, c.node.client.own.Timeout()), func() { c.close(errSilent) })
+	return time.AfterFunc(setupLimit, func() { c.close(errSilent) })
 }
 
 // dial opens the socket. go-redis logs in before the first command.
@@ -85,7 +86,7 @@ func (c *Conn) dial() error {
 	raw, err := e.dial(c.ctx)
 	c.socket.waiting.Store(false)
 	if err != nil {
-		return err
+		return cmp.Or[error](context.Cause(c.ctx), brokenError{err})
 	}
 	c.socket.Conn = raw
 	_, c.encrypted = raw.(*tls.Conn)

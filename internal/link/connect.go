@@ -19,7 +19,7 @@ const (
 	maxConns = maxSmallLanes + maxLargeLanes
 	// An attempt to connect gets company after overlapAfter, but goes on: it may only be slow.
 	overlapAfter = 700 * time.Millisecond
-	maxOpening   = 8
+	maxOpening   = int(setupLimit/overlapAfter) + 2
 
 	minPause        = 50 * time.Millisecond
 	maxPause        = 200 * time.Millisecond
@@ -149,11 +149,12 @@ func (n *Node) redial() <-chan error {
 func (n *Node) open(replaces *Conn) <-chan error {
 	n.lastAttempt = mono.Now()
 	c := newConn(n)
-	c.key, c.replaces = n.key, replaces
+	c.replaces = replaces
 	// Later attempts do not count, or a proxy that answers logins without its Redis would seem alive.
 	c.awaited = len(n.conns) == 0 && len(n.opening) == 0
+	key := n.key
 	return n.setUp(c, func() error {
-		if err := c.logIn(); err != nil {
+		if err := c.logIn(key); err != nil {
 			return err
 		}
 		return n.check(c)

@@ -76,11 +76,11 @@ func connectionOptions(user *redis.Options) *redis.Options {
 		StreamingCredentialsProvider: user.StreamingCredentialsProvider,
 		ClientName:                   user.ClientName, DisableIdentity: user.DisableIdentity, IdentitySuffix: user.IdentitySuffix,
 		DisableIndentity: user.DisableIndentity, //nolint:staticcheck // users may still set it
-		ReadBufferSize:   user.ReadBufferSize, WriteBufferSize: user.WriteBufferSize, OTelRecorder: user.OTelRecorder,
+		ReadBufferSize:   user.ReadBufferSize, WriteBufferSize: user.WriteBufferSize,
 
 		// With a PoolSize of 1, a single failed dial would start a goroutine that dials for ever.
 		PoolSize: 2, MaxActiveConns: 1, PipelinePoolSize: -1, ConnMaxIdleTime: -1,
-		ReadTimeout: -2, WriteTimeout: -2, MaxRetries: -1, DialerRetries: 1,
+		ReadTimeout: -2, WriteTimeout: -2, MaxRetries: -1, DialerRetries: 1, OTelRecorder: noMetrics{},
 		MaintNotificationsConfig: &maintnotifications.Config{Mode: maintnotifications.ModeDisabled},
 	}
 }

@@ -85,7 +85,7 @@ func (n *Node) recovered() {
 
 // connectFailed opens the breaker, unless other connections are left. n.mu is held.
 func (n *Node) connectFailed(cause error) {
-	if errors.Is(cause, errReplaced) {
+	if errors.Is(cause, errReplaced) || errors.Is(cause, errSilent) { // silence is for inspections to judge
 		return
 	}
 	n.pause = nextPause(n.pause, cause)

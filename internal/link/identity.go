@@ -22,7 +22,6 @@ type identity struct {
 	serverID  string
 	changed   bool
 	encrypted bool
-	key       string // one that the user may name, for servers that want a key in every script
 }
 
 // status is the fields of INFO and of HELLO, as far as the server gives them.
@@ -65,15 +64,15 @@ func (s status) connections() int {
 	return id
 }
 
-// logIn dials, logs in, and asks the server who it is.
-func (c *Conn) logIn() error {
+// logIn dials, logs in, and asks the server who it is. key is one that the node holds, or "".
+func (c *Conn) logIn(key string) error {
 	defer c.limitSetup().Stop()
 	if err := c.dial(); err != nil {
-		return brokenError{err}
+		return err
 	}
 	ops := []Op{Command("", "hello", c.node.endpoint.protocol()), Command("", "info")}
-	if c.key != "" {
-		ops = append(ops, Command(c.key, "pttl", c.key)) // a proxy may answer the others without its Redis
+	if key != "" {
+		ops = append(ops, Command(key, "pttl", key)) // a proxy may answer the others without its Redis
 	}
 	c.Run(ops)
 	// go-redis gives every command the refusal of a login, and closes the connection.
@@ -139,11 +138,15 @@ func (c *Conn) identify() error {
 }
 
 func (c *Conn) runMarker(command, script string) *Op {
+	if c.Info("mode") != "cluster" {
+		// A sharding proxy needs a key to send every instance to the same shard. The script does not touch it.
+		ops := []Op{Command("", command, script, 1, "corral:server")}
+		c.Run(ops)
+		if !Refused(ops[0].Err) {
+			return &ops[0]
+		}
+	}
 	ops := []Op{Command("", command, script, 0)}
 	c.Run(ops)
-	if Refused(ops[0].Err) && c.key != "" && c.node.client.cluster == nil {
-		ops[0] = Command(c.key, command, script, 1, c.key)
-		c.Run(ops)
-	}
 	return &ops[0]
 }

@@ -223,3 +223,16 @@ func TestRedirectedOpsPassTheCheck(t *testing.T) {
 	_, passed := checked.Load(after.Server)
 	equal(t, "checked", passed, true)
 }
+
+func TestIdleLinkLeavesADemotedPrimary(t *testing.T) {
+	l, proxy, old := proxied(t, patience)
+	changes := countChanges(l)
+	read(t, l, "k")
+	next := testenv.Redis(t)
+	proxy.MoveTo(next.Addr)
+	began := time.Now()
+	must(t, old.Client(t).Do(t.Context(), "replicaof", "127.0.0.1", testenv.FreePort(t)).Err())
+	eventually(t, "the change", func() bool { return changes.Load() == 1 })
+	equal(t, "before the routine dial", time.Since(began) < quietInterval*2/3, true)
+	equal(t, "the value", read(t, l, "k").Text, "")
+}
