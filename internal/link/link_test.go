@@ -263,3 +263,9 @@ func TestSizesAreLearnt(t *testing.T) {
 	read("large", 100)
 	equal(t, "a key that has shrunk", expected("large"), expected("other"))
 }
+
+func TestSlowUploadIsNotTakenForSilence(t *testing.T) {
+	l, proxy, _ := proxied(t, statusInterval*3/5) // too short for the routine question to bridge
+	proxy.Bandwidth(8_000_000)
+	must(t, l.One(Command("k", "set", "k", make([]byte, 2<<20)).Once()).Err)
+}
