@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"sync"
 	"testing"
@@ -93,6 +94,32 @@ func (c *RedisCluster) PrimaryOf(key string) *RedisServer {
 	owner, err := c.owner(c.SlotOf(key))
 	report(c.tb, err)
 	return owner
+}
+
+// ReplicaOf returns the replica that the primary started with.
+func (c *RedisCluster) ReplicaOf(primary *RedisServer) *RedisServer {
+	return c.Nodes[primaries+slices.Index(c.Nodes, primary)]
+}
+
+// TakeOver makes a replica the primary of its shard, whatever it lacks, and waits until all running nodes know.
+func (c *RedisCluster) TakeOver(replica *RedisServer) {
+	replica.mustDo("CLUSTER", "FAILOVER", "TAKEOVER")
+	for _, node := range c.Nodes {
+		if node != replica && node.running() {
+			report(c.tb, node.awaitPrimary(c.ids[replica]))
+		}
+	}
+}
+
+func (s *RedisServer) awaitPrimary(id string) error {
+	isPrimary := regexp.MustCompile(`(?m)^` + id + ` \S+ master `)
+	return await("the new primary, on "+s.Addr, func() error {
+		nodes, err := s.do("CLUSTER", "NODES")
+		if err == nil && !isPrimary.MatchString(nodes) {
+			return errors.New(nodes)
+		}
+		return err
+	})
 }
 
 // MoveSlot migrates a slot and its keys to another primary, as a resharding does. For some tens of

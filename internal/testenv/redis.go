@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -57,6 +58,42 @@ func (s *RedisServer) Client(tb testing.TB) *redis.Client {
 	return client
 }
 
+// Save writes the snapshot that the next Restart loads.
+func (s *RedisServer) Save() { s.mustDo("SAVE") }
+
+// Replica starts a server that follows s.
+func (s *RedisServer) Replica(tb testing.TB) *RedisServer {
+	tb.Helper()
+	replica := Redis(tb)
+	replica.mustDo("REPLICAOF", host, s.port)
+	must(tb, replica.awaitReply("master_link_status:up", "INFO", "replication"))
+	must(tb, s.awaitReply(fmt.Sprintf("port=%s,state=online", replica.port), "INFO", "replication"))
+	return replica
+}
+
+// FallBehind lets a replica of primary get all that has been written so far, and nothing after that.
+func (s *RedisServer) FallBehind(primary *RedisServer) {
+	written := primary.infoField("master_repl_offset")
+	report(s.tb, await("the replica "+s.Addr, func() error {
+		if has := s.infoField("slave_repl_offset"); has < written {
+			return fmt.Errorf("it has %d of %d bytes", has, written)
+		}
+		return nil
+	}))
+	s.mustDo("CONFIG", "SET", "masterauth", "a password that the primary does not take")
+	s.mustDo("CLIENT", "KILL", "TYPE", "master")
+}
+
+// Promote makes a replica a primary, outside Sentinel and Cluster.
+func (s *RedisServer) Promote() { s.mustDo("REPLICAOF", "NO", "ONE") }
+
+func (s *RedisServer) infoField(name string) int64 {
+	_, rest, _ := strings.Cut(s.mustDo("INFO", "replication"), "\n"+name+":")
+	value, _, _ := strings.Cut(rest, "\r")
+	n, _ := strconv.ParseInt(value, 10, 64)
+	return n
+}
+
 func (s *RedisServer) answers() error {
 	// go-redis would log each refused attempt, and pause after it.
 	conn, err := net.Dial("tcp", s.Addr)
@@ -64,7 +101,8 @@ func (s *RedisServer) answers() error {
 		return err
 	}
 	conn.Close()
-	if _, err = s.do("PING"); redis.IsAuthError(err) {
+	_, err = s.do("PING")
+	if redis.IsAuthError(err) {
 		return nil
 	}
 	return err

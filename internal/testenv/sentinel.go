@@ -31,8 +31,8 @@ type RedisSentinel struct {
 // Sentinel starts the three servers and waits until a failover is possible.
 func Sentinel(tb testing.TB) *RedisSentinel {
 	tb.Helper()
-	s := &RedisSentinel{MasterName: "corral", primary: Redis(tb), replica: Redis(tb)}
-	s.replica.mustDo("REPLICAOF", host, s.primary.port)
+	s := &RedisSentinel{MasterName: "corral", primary: Redis(tb)}
+	s.replica = s.primary.Replica(tb)
 	must(tb, s.primary.awaitReplicas(1))
 
 	dir := tempDir(tb)
@@ -67,8 +67,20 @@ func (s *RedisSentinel) Replica() *RedisServer {
 
 // Failover kills the primary and waits until the sentinel has promoted the replica and told its clients.
 func (s *RedisSentinel) Failover() {
+	s.Primary().Kill()
+	s.AwaitSwitch()
+}
+
+// BeginFailover orders a failover, and returns once the replica is a primary. The old primary takes writes
+// for some seconds more, and clients hear of the new one after about a second.
+func (s *RedisSentinel) BeginFailover() {
+	report(s.sentinel.tb, s.sentinel.awaitReply("OK", "SENTINEL", "FAILOVER", s.MasterName))
+	report(s.sentinel.tb, s.Replica().awaitReply("role:master", "INFO", "replication"))
+}
+
+// AwaitSwitch waits until the sentinel has told its clients of the new primary.
+func (s *RedisSentinel) AwaitSwitch() {
 	old, next := s.Primary(), s.Replica()
-	old.Kill()
 	// The master's record changes last, together with the +switch-master message.
 	report(s.sentinel.tb, s.sentinel.awaitReply(" port "+next.port+" ", "SENTINEL", "MASTER", s.MasterName))
 	s.mu.Lock()
