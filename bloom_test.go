@@ -104,7 +104,7 @@ func TestLosingAnyRedisKeyHidesNoRow(t *testing.T) {
 		t.Run(lost, func(t *testing.T) {
 			w := simpleWorld(t)
 			a := w.instance(w.bloom())
-			w.eventually("the snapshot", func() bool { return w.admin.StrLen(ctx, "corral:{"+w.name+"}:bloom").Val() > 100 })
+			w.snapshotStored()
 			w.db.write(5000)
 			w.ok(a.Invalidate(ctx, 5000))
 			equal(w, "keys lost", w.admin.Del(ctx, w.admin.Keys(ctx, "corral:{"+w.name+lost).Val()...).Val(), 1)
@@ -212,7 +212,7 @@ func TestClearAndWarmReachTheFilter(t *testing.T) {
 func TestOutrunLogCostsARestartAScan(t *testing.T) {
 	w, _ := realWorld(t)
 	a := w.instance(w.bloom())
-	w.eventually("the snapshot", func() bool { return w.admin.StrLen(ctx, "corral:{"+w.name+"}:bloom").Val() > 100 })
+	w.snapshotStored()
 	w.ok(a.Close())
 	writer, log := w.instance(), "corral:{"+w.name+"}:bloom:log"
 	w.db.write(5000)

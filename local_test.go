@@ -52,9 +52,11 @@ func (w *world) rosterMatures() {
 	})
 }
 
-func (w *world) members() (n int) {
-	for _, field := range w.admin.HKeys(ctx, "corral:{"+w.name+"}:roster").Val() {
-		if strings.HasPrefix(field, "member:") {
+func (w *world) members() int { return w.fieldsOf("corral:{"+w.name+"}:roster", "member:") }
+
+func (w *world) fieldsOf(key, prefix string) (n int) {
+	for _, field := range w.admin.HKeys(ctx, key).Val() {
+		if strings.HasPrefix(field, prefix) {
 			n++
 		}
 	}
@@ -250,7 +252,8 @@ func TestWriterDoesNotTakeALapsedLineOnTrust(t *testing.T) {
 	roster := "corral:{" + w.name + "}:roster"
 	for _, field := range w.admin.HKeys(ctx, roster).Val() {
 		if strings.HasPrefix(field, "member:") {
-			w.ok(w.admin.HSet(ctx, roster, field, "0 1").Err())
+			clock, _ := w.admin.HGet(ctx, roster, "clock").Int()
+			w.ok(w.admin.HSet(ctx, roster, field, fmt.Sprint(clock-1000, " 1")).Err())
 		}
 	}
 	w.ok(writer.Invalidate(ctx, 1))

@@ -216,18 +216,6 @@ func TestScriptFlushGoesUnnoticed(t *testing.T) {
 	equal(w, "Redis errors", l.Stats().RedisErrors, 0)
 }
 
-func TestRestartFromASnapshotRepeatsRecentDeletes(t *testing.T) {
-	w, server := realWorld(t)
-	l := w.instance(usualTimeout)
-	w.settlesOn(corral.FromRedis, l, 1, 1)
-	w.ok(w.admin.Save(ctx).Err())
-	w.db.write(1)
-	w.ok(l.Invalidate(ctx, 1))
-	server.Restart()
-	w.eventually("the delete repeated", func() bool { return !w.exists(1) })
-	w.sees(w.instance(), 1, 2)
-}
-
 // stall makes this process, and not Redis, the reason for a timeout.
 type stall struct {
 	*spy
@@ -252,24 +240,4 @@ func TestABusyProcessDoesNotBlameRedis(t *testing.T) {
 	pause.next <- time.Second
 	equal(w, "source", w.sees(l, 1, 1).Source, corral.FromRedis)
 	equal(w, "breaker trips", l.Stats().RedisDowns, 0)
-}
-
-func TestDeleteIsRepeatedIfRedisRestartsBeforeItIsAnnounced(t *testing.T) {
-	w, server := realWorld(t)
-	l := w.instance(usualTimeout)
-	w.settlesOn(corral.FromRedis, l, 1, 1)
-	_, silent := w.proxied(server, corral.WithLocal(10))
-	w.eventually("the member", func() bool { return w.members() == 1 })
-	w.ok(w.admin.Save(ctx).Err())
-	silent.Cut()
-
-	w.db.write(1)
-	done := make(chan error)
-	go func() { done <- l.Invalidate(ctx, 1) }() // it waits a second for the silent member
-	w.eventually("the delete", func() bool { return !w.exists(1) })
-	server.Restart()
-	if err := receive(t, done); err != nil {
-		w.is(err, corral.ErrPending)
-	}
-	w.eventually("the delete repeated", func() bool { return !w.exists(1) })
 }

@@ -34,7 +34,8 @@ type build struct {
 func (s *Shared) startBuild(view *store.View) {
 	b := &build{previous: view.Record(), started: mono.Now(), renewed: mono.Now(), done: make(chan struct{})}
 	b.lease.Reset(view)
-	if s.store.Claim([]*store.Lease{&b.lease}); !b.lease.Won {
+	s.store.Claim([]*store.Lease{&b.lease})
+	if !b.lease.Won {
 		return
 	}
 	// The log comes first: a row that the scan misses is then one whose write the log has.
@@ -84,7 +85,8 @@ func (s *Shared) scan(ctx context.Context, b *bits) error {
 		batch = batch[:0]
 	}
 	err := s.Scan(ctx, func(hash uint64) {
-		if batch = append(batch, hash); len(batch) == scanBatch {
+		batch = append(batch, hash)
+		if len(batch) == scanBatch {
 			flush()
 		}
 	})
@@ -102,13 +104,13 @@ func (s *Shared) renew() {
 	}
 }
 
-// tendBuild follows the log while the scan runs, and then puts the result in force.
-func (s *Shared) tendBuild() {
+// advanceBuild follows the log while the scan runs, and then puts the result in force.
+func (s *Shared) advanceBuild() {
 	b := s.build
 	select {
 	case <-b.done:
 	default:
-		if errors.Is(s.catchUp(b.bits), errLogLost) {
+		if err := s.catchUp(b.bits); errors.Is(err, errLogLost) {
 			s.endBuild()
 		}
 		return
@@ -124,18 +126,24 @@ func (s *Shared) tendBuild() {
 		return
 	}
 	s.Built(b.bits.keys.Load(), mono.Now()-b.started)
+	previous, hasPrevious := parseManifest(b.previous)
+	s.unusable = previous.id
 	m, err := s.upload(b.bits, s.renew)
 	if err != nil {
 		s.failBuild("the Bloom filter could not be shared", err)
 		return
 	}
+	if s.serverReplaced.Load() {
+		return // Run ends the build
+	}
 	s.failures = 0
 	life := s.life() + mono.Now() - b.started
 	b.lease.Fill(&entry.Record{LoadedAt: b.bits.builtAt, TTL: life.Milliseconds(), Payload: m.encode()})
-	if s.endBuild(); b.lease.Stored {
+	s.endBuild()
+	if b.lease.Stored {
 		s.expirePieces(&m, life)
-		if old, ok := parseManifest(b.previous); ok {
-			s.expirePieces(&old, pieceGrace/10)
+		if hasPrevious {
+			s.expirePieces(&previous, pieceGrace/10)
 		}
 		s.fleet.Tell(fleet.Message{Kind: fleet.Filter})
 	}

@@ -35,6 +35,8 @@ type Config struct {
 	Scan func(ctx context.Context, add func(hash uint64)) error
 	// Own is this instance's key spelling and replica lag.
 	Own fleet.Profile
+	// Recovering reports that the log in Redis may lack keys, after a failover.
+	Recovering func() bool
 	// Built is told of each scan that this instance has made, Opened of a filter that is given up,
 	// as after a Clear, and Trouble of all that goes wrong.
 	Opened  func(cause error)
@@ -56,13 +58,16 @@ type Shared struct {
 	current atomic.Pointer[bits]
 	// next is being built or fetched. It hears of writes too, so it takes over without a gap.
 	next atomic.Pointer[bits]
+	// serverReplaced says that positions in the log may have changed their meaning.
+	serverReplaced atomic.Bool
 	probes
 
 	// The rest belongs to Run.
-	build    *build
-	unusable uint64 // the id of a snapshot that could not be used
-	nextScan time.Duration
-	failures int
+	build     *build
+	unusable  uint64        // the id of a snapshot that could not be used, or is older than this instance's scan
+	rebuildAt time.Duration // on the mono clock
+	nextScan  time.Duration
+	failures  int
 }
 
 // New returns a filter that lets every key through until Run has built or fetched it. Its scans
@@ -112,7 +117,7 @@ func (s *Shared) Apply(m fleet.Message) {
 			}
 		}
 		if m.Kind == fleet.Keys {
-			s.acquit(m.Hashes)
+			s.noteAnnounced(m.Hashes)
 		}
 	case fleet.All:
 		s.epoch.Add(1)
@@ -122,11 +127,18 @@ func (s *Shared) Apply(m fleet.Message) {
 	}
 }
 
+// ServerReplaced makes the instance take the filter from Redis again.
+func (s *Shared) ServerReplaced() {
+	s.serverReplaced.Store(true)
+	s.Apply(fleet.Message{Kind: fleet.All})
+}
+
 // Run keeps the filter current until the context ends.
 func (s *Shared) Run() {
 	for {
 		pause := syncInterval
-		if s.fleet.Trusted(mono.Now()) {
+		s.dropIfServerReplaced()
+		if s.fleet.Trusted(mono.Now()) && !s.Recovering() {
 			s.sync()
 		} else {
 			pause /= 10
@@ -143,10 +155,23 @@ func (s *Shared) Run() {
 	}
 }
 
+func (s *Shared) dropIfServerReplaced() {
+	replaced := s.serverReplaced.Swap(false)
+	if !replaced {
+		return
+	}
+	s.current.Store(nil)
+	s.unusable = 0
+	if s.build != nil {
+		s.endBuild()
+	}
+}
+
 func (s *Shared) sync() {
-	s.convict()
+	s.withdrawIfRowHidden()
 	if b := s.current.Load(); b != nil {
-		if err := s.catchUp(b); errors.Is(err, errLogLost) {
+		err := s.catchUp(b)
+		if errors.Is(err, errLogLost) {
 			s.current.Store(nil)
 			s.Opened(err)
 		} else if err != nil {
@@ -154,16 +179,16 @@ func (s *Shared) sync() {
 		}
 	}
 	if s.build != nil {
-		s.tendBuild()
+		s.advanceBuild()
 		return
 	}
 
 	view := &store.View{Key: s.store.Space.Home("bloom"), Contested: true}
-	if s.store.Lookup(s.ctx, []*store.View{view}) != nil || view.Err != nil {
+	if err := s.store.Lookup(s.ctx, []*store.View{view}); err != nil || view.Err != nil {
 		return
 	}
 	if m, ok := parseManifest(view.Record()); ok && m.id != s.unusable {
-		if b := s.current.Load(); b == nil || b.id != m.id && b.builtAt <= view.Record().LoadedAt {
+		if b := s.current.Load(); b == nil || b.id != m.id {
 			err := s.adopt(&m, view.Record().LoadedAt)
 			if errors.Is(err, errLogLost) || errors.Is(err, errSnapshotLost) {
 				s.unusable = m.id
@@ -173,7 +198,7 @@ func (s *Shared) sync() {
 		}
 	}
 	b := s.current.Load()
-	due := b == nil || b.overfull() || view.Now-b.builtAt >= s.RebuildEvery.Milliseconds()
+	due := b == nil || b.overfull() || mono.Now() >= s.rebuildAt
 	if due && view.Holder() == 0 && !view.BackingOff() && mono.Now() >= s.nextScan {
 		s.startBuild(view)
 	}
@@ -194,7 +219,10 @@ func (s *Shared) promote(b *bits) error {
 	if err := s.catchUp(b); err != nil {
 		return err
 	}
-	if s.current.Swap(b) == nil {
+	// A date in the future, from a clock that was ahead, counts as now.
+	s.rebuildAt = mono.Now() + s.RebuildEvery - max(0, time.Since(time.UnixMilli(b.builtAt)))
+	replaced := s.current.Swap(b)
+	if replaced == nil {
 		s.nextProbe.Store(int64(mono.Now() + s.ProbeEvery))
 	}
 	return nil

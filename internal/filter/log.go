@@ -8,6 +8,7 @@ import (
 
 	"github.com/corral/corral/internal/entry"
 	"github.com/corral/corral/internal/fleet"
+	"github.com/corral/corral/internal/keyspace"
 	"github.com/corral/corral/internal/link"
 	"github.com/corral/corral/internal/store"
 )
@@ -26,27 +27,29 @@ var (
 	errLogLost = errors.New("the log of written keys was cleared, lost or outrun")
 )
 
-// Record brings a change to the log in Redis, before it is announced. Every writer does this,
-// whether or not it has a filter; where the fleet has none, there is no log and nothing happens.
-func Record(ctx context.Context, s *store.Store, m fleet.Message) error {
-	key := s.Space.Home(logName)
-	var ops []link.Op
-	switch m.Kind {
-	case fleet.Keys, fleet.Tags, fleet.Found, fleet.Reloaded:
-		ops = []link.Op{appendScript.On(key, entry.AppendWords(nil, m.Hashes))}
-	case fleet.All, fleet.Filter:
-		ops = []link.Op{link.Command(key, "del", key)}
+// LogOp returns the op that brings a change to the log in Redis, which must come before it is announced.
+// Every writer runs it, whether or not it has a filter; where the fleet has none, there is no log and
+// nothing happens.
+func LogOp(space *keyspace.Space, m fleet.Message) link.Op {
+	key := space.Home(logName)
+	if m.Kind == fleet.All || m.Kind == fleet.Filter {
+		return link.Command(key, "del", key)
 	}
+	return appendScript.On(key, entry.AppendWords(nil, m.Hashes))
+}
+
+func record(ctx context.Context, s *store.Store, m fleet.Message) error {
+	ops := []link.Op{LogOp(s.Space, m)}
 	if err := s.Link.Do(ctx, ops); err != nil {
 		return err
 	}
-	return link.FirstError(ops)
+	return ops[0].Err
 }
 
 // Spread adds keys that exist to every instance's filter. kind is Found or Reloaded.
 func Spread(ctx context.Context, s *store.Store, f *fleet.Fleet, kind fleet.Kind, hashes []uint64) error {
 	m := fleet.Message{Kind: kind, Hashes: hashes}
-	if err := Record(ctx, s, m); err != nil {
+	if err := record(ctx, s, m); err != nil {
 		return err
 	}
 	_, err := f.Announce(ctx, m)
@@ -90,7 +93,7 @@ func (s *Shared) catchUp(b *bits) error {
 	epoch := s.epoch.Load()
 	from := b.through
 	if b.epoch.Load() != epoch {
-		// After a failover, positions that b has passed may hold other keys.
+		// A snapshot that was stored across a failover has passed positions that now hold other keys.
 		head, err := s.readLog(noHashes, false)
 		if err != nil {
 			return err
@@ -107,7 +110,8 @@ func (s *Shared) catchUp(b *bits) error {
 		}
 		b.add(piece.hashes)
 		from = max(from+8*int64(len(piece.hashes)), piece.first)
-		if b.through = max(b.through, from); from >= piece.last {
+		b.through = max(b.through, from)
+		if from >= piece.last {
 			b.epoch.Store(epoch)
 			return nil
 		}

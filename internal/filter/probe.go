@@ -12,7 +12,7 @@ import (
 )
 
 // A row is read between its commit and its invalidation now and then. This long after, it is no accident.
-const suspectGrace = 2 * time.Second
+const invalidationGrace = 2 * time.Second
 
 var errUnannounced = errors.New("a row exists that no Invalidate announced: something inserts rows without telling corral")
 
@@ -20,8 +20,8 @@ var errUnannounced = errors.New("a row exists that no Invalidate announced: some
 type probes struct {
 	nextProbe atomic.Int64
 
-	mu       sync.Mutex
-	suspects map[uint64]time.Duration // rows found against the filter's word, and their deadlines
+	mu          sync.Mutex
+	unannounced map[uint64]time.Duration // rows that the filter rejected, and when their invalidation is overdue
 }
 
 // TakeProbe reports whether this rejected key should be looked for all the same.
@@ -34,12 +34,12 @@ func (s *Shared) TakeProbe(now time.Duration) bool {
 func (s *Shared) Exists(hash uint64) {
 	now := mono.Now()
 	s.mu.Lock()
-	// Under the lock: its invalidation has then either been applied, or will find the suspect.
+	// Under the lock: its invalidation has then either been applied, or will find it here.
 	if s.Rejects(hash, nil, now) {
-		if s.suspects == nil {
-			s.suspects = map[uint64]time.Duration{}
+		if s.unannounced == nil {
+			s.unannounced = map[uint64]time.Duration{}
 		}
-		s.suspects[hash] = now + suspectGrace
+		s.unannounced[hash] = now + invalidationGrace
 	}
 	s.mu.Unlock()
 	hashes := []uint64{hash}
@@ -47,30 +47,35 @@ func (s *Shared) Exists(hash uint64) {
 	s.tasks.Go(func() { _ = Spread(s.ctx, s.store, s.fleet, fleet.Found, hashes) }) // or else others probe
 }
 
-func (s *Shared) acquit(hashes []uint64) {
+// noteAnnounced takes the invalidation of keys whose rows a probe may have found first.
+func (s *Shared) noteAnnounced(hashes []uint64) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if len(s.suspects) > 0 {
+	if len(s.unannounced) > 0 {
 		for _, hash := range hashes {
-			delete(s.suspects, hash)
+			delete(s.unannounced, hash)
 		}
 	}
 }
 
-// convict opens the fleet's filter if a suspect's invalidation has not come: there may be more like it.
-func (s *Shared) convict() {
-	now, guilty := mono.Now(), false
+// withdrawIfRowHidden opens the fleet's filter if a probed row's invalidation has not come: there may
+// be more like it.
+func (s *Shared) withdrawIfRowHidden() {
+	now, overdue := mono.Now(), false
 	s.mu.Lock()
-	for deadline := range maps.Values(s.suspects) {
-		guilty = guilty || now > deadline
+	for deadline := range maps.Values(s.unannounced) {
+		overdue = overdue || now > deadline
 	}
 	s.mu.Unlock()
+	if !overdue {
+		return
+	}
 	withdrawn := fleet.Message{Kind: fleet.Filter}
-	if !guilty || Record(s.ctx, s.store, withdrawn) != nil {
+	if err := record(s.ctx, s.store, withdrawn); err != nil {
 		return
 	}
 	s.mu.Lock()
-	s.suspects = nil
+	s.unannounced = nil
 	s.mu.Unlock()
 	s.current.Store(nil)
 	s.Trouble("the Bloom filter hid a row, and is open until it is rebuilt", errUnannounced)

@@ -25,6 +25,15 @@ func (f *Fleet) Wake(hashes []uint64) {
 	f.Link.Send(f.publish(f.wake, &Message{Kind: Wake, Hashes: hashes}))
 }
 
+// beatRequest is the hash of no key in a Wake, which earlier versions ignore.
+const beatRequest = 0
+
+// AskForBeat asks the other instances to look at once who uses Redis; see recovery.Tracker.Protect.
+func (f *Fleet) AskForBeat() { f.Wake([]uint64{beatRequest}) }
+
+// AsksForBeat reports whether AskForBeat sent m.
+func (m *Message) AsksForBeat() bool { return m.Kind == Wake && slices.Contains(m.Hashes, beatRequest) }
+
 // WakeCall returns the message that Wake would send for one key, followed by its channel.
 func (f *Fleet) WakeCall(hash uint64) []byte {
 	return append((&Message{Kind: Wake, Hashes: []uint64{hash}}).encode(), f.wake...)
@@ -39,9 +48,9 @@ func (f *Fleet) publish(channel string, m *Message) link.Op {
 // returns the profiles of the fleet's readers.
 func (f *Fleet) Announce(ctx context.Context, m Message) ([]Profile, error) {
 	acks := &acknowledgements{}
-	if h := f.hub.Load(); h != nil {
-		acks = h.expect(&m)
-		defer h.forget(&m)
+	if own := f.membership.Load(); own != nil {
+		acks = own.subscriber.expect(&m)
+		defer own.subscriber.forget(&m)
 	}
 	publish := f.publish(f.changes, &m)
 	ops := []link.Op{rosterScript.On(f.roster), publish}
@@ -65,9 +74,12 @@ func (f *Fleet) Announce(ctx context.Context, m Message) ([]Profile, error) {
 	}
 	if published.Err != nil {
 		w.listeners = 1 // nobody was told, and nobody will answer
-	} else if !w.until(start + resendAfter) {
-		f.Link.Send(publish)
-		w.until(start + revokeAfter)
+	} else {
+		w.until(start + resendAfter)
+		if !w.settled() {
+			f.Link.Send(publish)
+			w.until(start + revokeAfter)
+		}
 	}
 	if w.settled() {
 		return r.readers, nil
@@ -108,17 +120,16 @@ type waiting struct {
 func (w *waiting) settled() bool {
 	w.acks.mu.Lock()
 	defer w.acks.mu.Unlock()
-	w.silent = slices.DeleteFunc(w.silent, func(m member) bool { return w.acks.from[m.hub] })
+	w.silent = slices.DeleteFunc(w.silent, func(m member) bool { return w.acks.from[m.subscriber] })
 	return len(w.silent) == 0 && (len(w.acks.from) >= w.listeners || mono.Now() >= w.listenersUntil)
 }
 
-// until waits for everyone, at most until the deadline, and reports whether all have answered.
-func (w *waiting) until(deadline time.Duration) bool {
+// until waits for everyone, at most until the deadline.
+func (w *waiting) until(deadline time.Duration) {
 	for !w.settled() {
 		left := deadline - mono.Now()
 		if left <= 0 || !tasks.Sleep(w.ctx, left, w.acks.arrived) {
-			return false
+			return
 		}
 	}
-	return true
 }

@@ -39,13 +39,26 @@ type Message struct {
 	Kind   Kind
 	Hashes []uint64
 
-	hub uint64 // the sender's connection, which takes the acknowledgement
-	seq uint64 // zero if none is wanted
+	sender uint64 // the subscriber that takes the acknowledgement
+	seq    uint64 // zero if none is wanted
+}
+
+// Pub/sub ignores database numbers, so the top of a sequence number holds the sender's, plus one. Zero
+// there, as from an earlier version, stands for any.
+const databaseShift = 48
+
+func sequenceNumber(database int, count uint64) uint64 { return databaseBits(database) | count }
+
+func databaseBits(database int) uint64 { return uint64(database+1) << databaseShift }
+
+func (m *Message) forOtherDatabase(own int) bool {
+	bits := m.seq >> databaseShift << databaseShift
+	return bits != 0 && bits != databaseBits(own)
 }
 
 func (m *Message) encode() []byte {
 	b := append(make([]byte, 0, messageHeader+8*len(m.Hashes)), messageVersion, byte(m.Kind))
-	b = binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(b, m.hub), m.seq)
+	b = binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(b, m.sender), m.seq)
 	return entry.AppendWords(b, m.Hashes)
 }
 
@@ -54,7 +67,7 @@ func decode(text string) (Message, bool) {
 		return Message{}, false
 	}
 	m := Message{
-		Kind: Kind(text[1]), hub: entry.Uint64(text[2:]), seq: entry.Uint64(text[10:]),
+		Kind: Kind(text[1]), sender: entry.Uint64(text[2:]), seq: entry.Uint64(text[10:]),
 		Hashes: entry.Words(text[messageHeader:]),
 	}
 	switch m.Kind {

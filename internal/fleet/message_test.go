@@ -6,7 +6,7 @@ import (
 	"testing"
 )
 
-var sample = Message{Kind: Keys, Hashes: []uint64{3, 1 << 63}, hub: 1, seq: 2}
+var sample = Message{Kind: Keys, Hashes: []uint64{3, 1 << 63}, sender: 1, seq: 2}
 
 func TestGoldenMessage(t *testing.T) {
 	const want = "016b" + "0000000000000001" + "0000000000000002" + "0000000000000003" + "8000000000000000"

@@ -8,6 +8,10 @@ import (
 	"github.com/corral/corral/internal/link"
 )
 
+// longDead is the silence after which no writer waits for a member. One that has only just lapsed may
+// be renewing on a primary that was replaced a moment ago.
+const longDead = 2 * Trust
+
 // roster is the fleet's roster as a writer read it.
 type roster struct {
 	age     time.Duration // zero if there is none
@@ -16,8 +20,8 @@ type roster struct {
 }
 
 type member struct {
-	field string
-	hub   uint64
+	field      string
+	subscriber uint64
 }
 
 // parseRoster reads the reply of roster.lua.
@@ -43,8 +47,7 @@ func parseRoster(reply *link.Op) (r roster) {
 		first, second, _ := strings.Cut(rest, ":")
 		id, _ := strconv.ParseUint(first, 16, 64)
 		switch {
-		case kind == "member" && (silence < Trust || beat != "revoked"):
-			// Silence alone proves nothing: the member may be renewing on a primary just replaced.
+		case kind == "member" && (silence < Trust || silence < longDead && beat != "revoked"):
 			r.members = append(r.members, member{field, id})
 		case kind == "reader":
 			lag, _ := strconv.ParseInt(second, 10, 64)

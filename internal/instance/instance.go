@@ -19,6 +19,7 @@ import (
 	"github.com/corral/corral/internal/link"
 	"github.com/corral/corral/internal/meter"
 	"github.com/corral/corral/internal/purge"
+	"github.com/corral/corral/internal/recovery"
 	"github.com/corral/corral/internal/store"
 	"github.com/corral/corral/internal/tasks"
 )
@@ -60,9 +61,12 @@ type Instance struct {
 	// Close waits for Tasks, and only briefly for UserCode: loads and scans may ignore their context.
 	Tasks, UserCode tasks.Group
 
-	wake   func(hashes []uint64)
-	closed atomic.Bool
-	close  func() error
+	recovery *recovery.Tracker
+	cache    *recovery.Cache
+	waits    *clientWaits
+	wake     func(hashes []uint64)
+	closed   atomic.Bool
+	close    func() error
 }
 
 // New returns an instance that does nothing until Start.
@@ -72,6 +76,7 @@ func New(rdb redis.UniversalClient, c Config) (*Instance, error) {
 	if err != nil {
 		return nil, err
 	}
+	in.recovery, in.waits = recovery.For(redisLink), waitsOf(redisLink)
 	var stop context.CancelFunc
 	in.Context, stop = context.WithCancel(context.Background())
 	in.close = sync.OnceValue(func() error {
@@ -82,7 +87,7 @@ func New(rdb redis.UniversalClient, c Config) (*Instance, error) {
 
 	in.Store = store.New(store.Config{
 		Link: redisLink, Space: c.Space, Shape: c.Shape, Lease: c.Lease, LoadTime: c.LoadTimeout,
-		ReadTTL: c.LocalEntries > 0,
+		ReadTTL: c.LocalEntries > 0, LastVoid: in.recovery.LastVoid,
 	})
 	own := fleet.Profile{KeyEncoding: c.KeyEncoding, Lag: c.ReplicaLag}
 	joining := fleet.Config{
@@ -93,10 +98,13 @@ func New(rdb redis.UniversalClient, c Config) (*Instance, error) {
 		joining.Reader = &own
 	}
 	in.Fleet = fleet.New(joining)
-	in.Purger = purge.New(purge.Config{Store: in.Store, Fleet: in.Fleet, Own: own, Backlog: in.backlogChanged})
+	in.Purger = purge.New(purge.Config{
+		Store: in.Store, Fleet: in.Fleet, Recovery: in.recovery, Own: own, Backlog: in.backlogChanged,
+	})
 	if c.Bloom != nil {
 		bloom := *c.Bloom
 		bloom.Own, bloom.Built, bloom.Opened, bloom.Trouble = own, in.filterBuilt, in.filterOpened, in.filterFailed
+		bloom.Recovering = in.recovery.Recovering
 		in.Filter = filter.New(in.Context, bloom, in.Store, in.Fleet, &in.UserCode)
 	}
 	return in, nil
@@ -105,7 +113,12 @@ func New(rdb redis.UniversalClient, c Config) (*Instance, error) {
 // Start joins the fleet. wake is told when the leases on some keys, or with none on any, may have ended.
 func (in *Instance) Start(wake func(hashes []uint64)) {
 	in.wake = wake
-	in.Fleet.Join()
+	in.cache = &recovery.Cache{
+		Name: in.Store.Space.Name, Void: in.Purger.VoidOps, Repeat: in.Purger.Repeat, LastWrite: in.Purger.LastWrite,
+		Notify: in.recoveryChanged,
+	}
+	in.recovery.Attach(in.cache)
+	in.waits.join.wait(min(in.Store.Link.Timeout(), closeStep), in.Fleet.Join)
 	in.Tasks.Go(func() { in.Purger.Run(in.Context) })
 	if in.Filter != nil {
 		in.Tasks.Go(in.Filter.Run)
@@ -117,10 +130,10 @@ func (in *Instance) Close() error { return in.close() }
 
 func (in *Instance) shutDown() error {
 	in.Tasks.Wait(2 * closeStep)
-	ctx, cancel := context.WithTimeout(context.Background(), closeStep+closeStep/2)
-	defer cancel()
-	err := in.Purger.Drain(ctx)
-	in.Fleet.Close(closeStep)
+	var err error
+	in.waits.drain.wait(closeStep+closeStep/2, func(ctx context.Context) { err = in.Purger.Drain(ctx) })
+	in.recovery.Detach(in.cache)
+	in.waits.leave.wait(closeStep, in.Fleet.Close)
 	in.Store.Link.Close()
 	in.UserCode.Wait(closeStep / 2)
 	if err != nil {
@@ -151,7 +164,19 @@ func (in *Instance) apply(m fleet.Message) {
 	case fleet.Wake:
 		in.wake(m.Hashes)
 	}
+	if m.AsksForBeat() {
+		in.recovery.BeatNow()
+	}
 	if in.Filter != nil {
 		in.Filter.Apply(m)
 	}
+}
+
+// recoveryChanged drops what is in memory when Redis may have given it old rows.
+func (in *Instance) recoveryChanged(e recovery.Event) {
+	if e == recovery.Replaced && in.Filter != nil {
+		in.Filter.ServerReplaced()
+	}
+	in.apply(fleet.Message{Kind: fleet.All})
+	in.reportRecovery(e)
 }

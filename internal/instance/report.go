@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/corral/corral/internal/meter"
+	"github.com/corral/corral/internal/recovery"
 )
 
 // RedisFailed reports a read, claim or fill that Redis failed or refused.
@@ -32,6 +33,15 @@ func (in *Instance) backlogChanged(cause error) {
 func (in *Instance) pubSubChanged(cause error) {
 	in.Meter.LogChange(cause, "pub/sub is not available: results stay right, but the local tier and the "+
 		"Bloom filter are bypassed and waiters poll", "pub/sub is available again")
+}
+
+func (in *Instance) reportRecovery(e recovery.Event) {
+	switch e {
+	case recovery.Recovered:
+		in.Meter.Log(slog.LevelInfo, "Redis has a new primary, and the cache was kept")
+	case recovery.Voided:
+		in.Meter.Log(slog.LevelWarn, "a Redis node may have lost invalidations, so its entries will be loaded again")
+	}
 }
 
 func (in *Instance) filterBuilt(keys uint64, took time.Duration) {

@@ -56,7 +56,7 @@ func (q *pending) add(jobs []job) {
 	for _, j := range jobs {
 		q.seq++
 		if old, ok := q.jobs[j.target]; ok {
-			j.left, j.at = j.left|old.left, min(j.at, old.at)
+			j.left |= old.left
 		}
 		j.seq = q.seq
 		q.jobs[j.target] = j

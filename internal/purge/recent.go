@@ -1,86 +1,141 @@
 package purge
 
 import (
-	"cmp"
 	"context"
 	"slices"
 	"sync"
 	"time"
 
+	"github.com/corral/corral/internal/filter"
+	"github.com/corral/corral/internal/fleet"
+	"github.com/corral/corral/internal/keyspace"
 	"github.com/corral/corral/internal/link"
 	"github.com/corral/corral/internal/mono"
+	"github.com/corral/corral/internal/recovery"
 	"github.com/corral/corral/internal/store"
 )
 
-const (
-	recentWindow = 30 * time.Second
-	maxRecent    = MaxPending / 2
-	// Trouble comes in bursts, and each repeat costs the repeated keys a load.
-	repeatSpacing = 500 * time.Millisecond
-)
+// maxRecent is how many invalidations are remembered. If more are lost, they are repeated as a Clear.
+const maxRecent = MaxPending / 2
 
-// recent holds the invalidations that a replica may not have had when it became the primary.
+// recent holds the invalidations that a replica may lack when it becomes the primary.
 type recent struct {
-	mu         sync.Mutex
-	jobs       []job
-	nodes      map[*link.Node]*watch
-	lastRepeat time.Duration
+	mu      sync.Mutex
+	sending map[*write]bool
+	done    []*write // oldest first
+	count   int      // of the targets in done
+	// forgotten and latest are when the last write that was dropped from done, and the last of all, ended.
+	forgotten, latest time.Duration
 }
 
-type watch struct {
-	restarts uint64
-	key      string // one that lives on the node
-	at       time.Duration
+// write is one attempt to bring targets to Redis.
+type write struct {
+	targets []target
+	ended   time.Duration // on the mono clock
 }
 
-// record notes that a delete of key, for j, has been confirmed. That must not wait for the
-// announcement: the node may fail meanwhile, and its trouble be dealt with before j is listed.
-func (r *recent) record(l *link.Link, key string, j *job) {
-	node, err := l.Route(context.Background(), key)
-	now := mono.Now()
+// begin comes before anything is sent, so that no change of server can fall between a delete and its note.
+func (r *recent) begin(jobs []job) *write {
+	w := &write{targets: make([]target, len(jobs))}
+	for i := range jobs {
+		w.targets[i] = jobs[i].target
+	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if j.left == 0 {
-		r.jobs = append(r.jobs[max(0, len(r.jobs)+1-maxRecent):], job{target: j.target, left: store.AllCopies, at: cmp.Or(j.at, now)})
+	if r.sending == nil {
+		r.sending = map[*write]bool{}
 	}
-	if err != nil {
+	r.sending[w] = true
+	return w
+}
+
+// end keeps w if Redis has confirmed any part of it. The rest is pending, and will be sent anyway.
+func (r *recent) end(w *write, confirmed bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	delete(r.sending, w)
+	if !confirmed {
 		return
 	}
-	w := r.nodes[node]
-	if w == nil {
-		if w = (&watch{restarts: node.Restarts()}); r.nodes == nil {
-			r.nodes = map[*link.Node]*watch{}
-		}
-		r.nodes[node] = w
+	w.ended = mono.Now()
+	r.done, r.count, r.latest = append(r.done, w), r.count+len(w.targets), w.ended
+	for r.count > maxRecent {
+		r.forgetOldest()
 	}
-	w.key, w.at = key, now
 }
 
-// takeIfRestarted hands over the recent jobs if a node they went to has had trouble since.
-func (r *recent) takeIfRestarted(s *store.Store) (lost []job) {
-	now := mono.Now()
+func (r *recent) forgetOldest() {
+	r.count, r.forgotten = r.count-len(r.done[0].targets), r.done[0].ended
+	r.done[0], r.done = nil, r.done[1:]
+}
+
+func (r *recent) forgetBefore(horizon time.Duration) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	old := func(j job) bool { return now-j.at > recentWindow }
-	for len(r.jobs) > 0 && old(r.jobs[0]) {
-		r.jobs = r.jobs[1:]
+	for len(r.done) > 0 && r.done[0].ended < horizon {
+		r.forgetOldest()
 	}
-	if now-r.lastRepeat < repeatSpacing {
-		return nil
+}
+
+// since returns the targets of the writes that had not ended by then.
+func (r *recent) since(then time.Duration) map[target]bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.forgotten > max(0, then) {
+		return map[target]bool{everything: true}
 	}
-	restarted := false
-	for node, w := range r.nodes {
-		restarts := node.Restarts()
-		restarted, w.restarts = restarted || restarts != w.restarts, restarts
-		// An idle instance would not notice otherwise. A single Redis has the heartbeats.
-		replaced := s.Link.Sharded() && !s.CheckPrimary(node, w.key)
-		if restarted = restarted || replaced; replaced || now-w.at > recentWindow {
-			delete(r.nodes, node)
+	targets := map[target]bool{}
+	add := func(w *write) {
+		for _, t := range w.targets {
+			targets[t] = true
 		}
 	}
-	if !restarted {
-		return nil
+	for w := range r.sending {
+		add(w)
 	}
-	lost, r.jobs, r.lastRepeat = slices.DeleteFunc(r.jobs, old), nil, now
-	return lost
+	for _, w := range r.done {
+		if w.ended >= then {
+			add(w)
+		}
+	}
+	return targets
+}
+
+// LastWrite returns when Redis last confirmed an invalidation, on the mono clock; zero if it never has.
+func (p *Purger) LastWrite() time.Duration {
+	p.recent.mu.Lock()
+	defer p.recent.mu.Unlock()
+	return p.recent.latest
+}
+
+// Repeat delivers again what a new primary may lack. It waits for no member: package recovery makes
+// them drop their copies, and the message is for those of an earlier version.
+func (p *Purger) Repeat(ctx context.Context, loss recovery.Loss) (repeated bool, err error) {
+	logLost := loss.Holds(p.Store.Space.Home(""))
+	byKind := map[fleet.Kind][]job{}
+	for t := range p.recent.since(loss.Since) {
+		if logLost || t.kind != fleet.Keys || loss.Holds(t.text) {
+			byKind[t.kind] = append(byKind[t.kind], job{target: t, left: store.AllCopies})
+		}
+	}
+	for kind, all := range byKind {
+		for jobs := range slices.Chunk(all, chunkSize) {
+			if result := p.write(ctx, jobs, p.lag(), true); result.err != nil {
+				return true, result.err
+			}
+			p.Fleet.Tell(message(kind, jobs))
+		}
+	}
+	return len(byKind) > 0, nil
+}
+
+// VoidOps returns the ops that make every entry and the Bloom filter's snapshot unusable.
+func (p *Purger) VoidOps() []link.Op {
+	ops := []link.Op{filter.LogOp(p.Store.Space, fleet.Message{Kind: fleet.All})}
+	for copyIndex := range uint8(keyspace.Copies) {
+		if p.Store.Copies().Has(copyIndex) {
+			ops = append(ops, store.DropGeneration(p.Store.Space.Generation(copyIndex), p.lag()))
+		}
+	}
+	return ops
 }

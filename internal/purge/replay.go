@@ -1,19 +1,21 @@
 package purge
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
+
+	"github.com/redis/go-redis/v9"
 
 	"github.com/corral/corral/internal/tasks"
 )
 
-// Run replays what is pending, and repeats what Redis may have lost, until ctx ends.
+// Run replays what is pending until ctx ends.
 func (p *Purger) Run(ctx context.Context) {
 	for tasks.Sleep(ctx, replayInterval, nil) {
-		if lost := p.recent.takeIfRestarted(p.Store); lost != nil {
-			p.postpone(lost, nil)
-		}
+		p.recent.forgetBefore(p.Recovery.Horizon())
 		_ = p.replay(ctx) // what fails stays pending
 		p.Store.ReleaseOrphans()
 	}
@@ -29,9 +31,8 @@ func (p *Purger) replay(ctx context.Context) (cause error) {
 			if err != nil {
 				cause = err
 			}
-			if p.pending.update(jobs, undone); p.Pending() == 0 && p.warned.Swap(false) {
-				p.Backlog(nil)
-			}
+			p.pending.update(jobs, undone)
+			p.reportIfCaughtUp()
 			if len(undone) == len(jobs) && !p.Store.Link.Sharded() {
 				return cause
 			}
@@ -40,17 +41,28 @@ func (p *Purger) replay(ctx context.Context) (cause error) {
 	return cause
 }
 
-// Drain tries to deliver what is pending, until ctx ends, and reports what it could not. Run must
-// have returned.
+func (p *Purger) reportIfCaughtUp() {
+	if p.Pending() > 0 {
+		return
+	}
+	warned := p.warned.Swap(false)
+	if warned {
+		p.Backlog(nil)
+	}
+}
+
+// Drain tries to deliver what is pending, until ctx ends or the user has closed the client, and reports
+// what it could not. Run must have returned.
 func (p *Purger) Drain(ctx context.Context) error {
 	var cause error
-	for p.Pending() > 0 {
-		if err := p.replay(ctx); cause == nil {
-			cause = err
+	for {
+		err := p.replay(ctx)
+		if p.Pending() == 0 {
+			return nil
 		}
-		if p.Pending() > 0 && !tasks.Sleep(ctx, replayInterval, nil) {
+		cause = cmp.Or(cause, err)
+		if errors.Is(err, redis.ErrClosed) || !tasks.Sleep(ctx, replayInterval, nil) {
 			return fmt.Errorf("%w: gave up on %s: %w", ErrPending, p.pending.describe(), cause)
 		}
 	}
-	return nil
 }

@@ -1,7 +1,6 @@
 package store
 
 import (
-	"context"
 	"time"
 
 	"github.com/corral/corral/internal/entry"
@@ -46,17 +45,3 @@ func DropGeneration(key string, lag time.Duration) link.Op {
 }
 
 func replicaLagUntil(lag time.Duration) int64 { return time.Now().Add(lag).UnixMilli() + 1 }
-
-// CheckPrimary reports whether a Cluster node that held key is still a primary, as far as is known,
-// and sends it a request whose answer keeps that knowledge fresh. Losing a few slots does not count.
-func (s *Store) CheckPrimary(node *link.Node, key string) bool {
-	if copyIndex, ok := s.copiesByNode(context.Background())[node]; ok {
-		// A write, which no replica takes, to a key that never exists.
-		probe := s.Space.Generation(copyIndex) + ".probe"
-		s.Link.Send(link.Command(probe, "del", probe))
-		return true
-	}
-	s.Link.Send(link.Command(key, "pttl", key))
-	holder, _ := s.Link.Route(context.Background(), key)
-	return holder == node
-}

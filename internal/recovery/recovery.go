@@ -1,0 +1,168 @@
+// Package recovery keeps a Redis that has come back with older data from bringing old rows back.
+//
+// Each node holds a record that names the server process on which its data is known to be current,
+// and lists the clients that use it. Every new connection is checked against the record before it
+// carries anything else. If it reaches another process, a new term begins. After a restart the data is
+// voided: each cache deletes its generations on that node before it reads again. After a failover the
+// data is kept if every client repeats, within a second, the invalidations that the new primary may
+// lack. Otherwise it is voided too.
+package recovery
+
+import (
+	"context"
+	"maps"
+	"math/rand/v2"
+	"slices"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/corral/corral/internal/link"
+	"github.com/corral/corral/internal/mono"
+	"github.com/corral/corral/internal/tasks"
+)
+
+const (
+	// MaxReplicaLag is how far behind a replica may be for clients to still know what it lacks.
+	MaxReplicaLag = 30 * time.Second
+
+	closeLimit = time.Second
+)
+
+// Event is something that a cache must hear of. After each, its copies in memory are not to be believed.
+type Event uint8
+
+// The events.
+const (
+	// Replaced says that a node is now another server process.
+	Replaced Event = iota + 1
+	// Revised says that entries have been deleted that members may not have heard of.
+	Revised
+	// Recovered says that a node's data has been kept through a failover.
+	Recovered
+	// Voided says that the cache's generations on a node have been deleted.
+	Voided
+)
+
+// Loss is what a node may lack: the writes since a time on the mono clock, to the keys that it Holds.
+type Loss struct {
+	Since time.Duration
+	Holds func(key string) bool
+}
+
+// Cache is one Loader or Invalidator.
+type Cache struct {
+	// Name is the same for all that share their entries.
+	Name string
+	// Void returns the ops that make all its data unusable. Each node runs those for its own keys.
+	Void func() []link.Op
+	// Repeat delivers again the invalidations that may be lost, and reports whether there were any.
+	Repeat func(context.Context, Loss) (repeated bool, err error)
+	// LastWrite returns when its latest invalidation ended, on the mono clock; zero if it made none.
+	LastWrite func() time.Duration
+	// Notify must not block.
+	Notify func(Event)
+}
+
+// Tracker is the part that one go-redis client takes, for all its caches.
+type Tracker struct {
+	link       *link.Link
+	id         string
+	ctx        context.Context
+	stop       context.CancelFunc
+	heartbeats tasks.Group
+	lastVoid   atomic.Int64 // the latest term, on any node, that began with a void
+
+	mu       sync.Mutex // also guards the state of the watches
+	caches   map[*Cache]bool
+	watches  []*watch
+	byServer map[string]*watch
+	// lastOrphan is the latest write by a cache that has closed, which nobody can repeat.
+	lastOrphan time.Duration
+}
+
+// For returns the tracker of l's client. It ends when the client's last link closes.
+func For(l *link.Link) *Tracker {
+	return link.Shared(l, func(own *link.Link) *Tracker {
+		t := &Tracker{
+			link: own, id: strconv.FormatUint(rand.Uint64(), 16),
+			caches: map[*Cache]bool{}, byServer: map[string]*watch{},
+		}
+		t.ctx, t.stop = context.WithCancel(context.Background())
+		own.Client().OnConnect(t.check)
+		return t
+	})
+}
+
+// Attach must come before the cache's first request to Redis.
+func (t *Tracker) Attach(c *Cache) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.caches[c] = true
+	if t.lastVoid.Load() != 0 {
+		t.link.Client().Recheck() // it may have data from before that void
+	}
+}
+
+// Detach comes after the cache's last invalidation.
+func (t *Tracker) Detach(c *Cache) {
+	lastWrite := c.LastWrite()
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.lastOrphan = max(t.lastOrphan, lastWrite)
+	delete(t.caches, c)
+	for _, w := range t.watches {
+		delete(w.admitted, c)
+	}
+}
+
+func (t *Tracker) notify(e Event) {
+	t.mu.Lock()
+	caches := slices.Collect(maps.Keys(t.caches))
+	t.mu.Unlock()
+	for _, c := range caches {
+		c.Notify(e)
+	}
+}
+
+// LastVoid returns the Unix millisecond at which a node's data was last voided, or zero.
+func (t *Tracker) LastVoid() int64 { return t.lastVoid.Load() / 1000 }
+
+// Recovering reports that a node may still lack invalidations.
+func (t *Tracker) Recovering() bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return slices.ContainsFunc(t.watches, func(w *watch) bool { return w.recovering })
+}
+
+// Horizon returns the time, on the mono clock, from which invalidations should be remembered.
+func (t *Tracker) Horizon() time.Duration {
+	oldest := mono.Now()
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, w := range t.watches {
+		if w.key != "" {
+			oldest = min(oldest, w.lastBeat)
+		}
+	}
+	return oldest - MaxReplicaLag
+}
+
+// Close takes the client off the records, so that no failover waits for it.
+func (t *Tracker) Close() {
+	ctx, cancel := context.WithTimeout(context.Background(), closeLimit)
+	defer cancel()
+	t.stop()
+	t.heartbeats.Wait(closeLimit)
+	t.mu.Lock()
+	watches := slices.Clone(t.watches)
+	wroteLately := t.lastOrphan != 0 && mono.Now()-t.lastOrphan < MaxReplicaLag
+	t.mu.Unlock()
+
+	var leaving sync.WaitGroup
+	for _, w := range watches {
+		leaving.Go(func() { w.leave(ctx, wroteLately) })
+	}
+	leaving.Wait()
+}
