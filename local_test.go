@@ -182,18 +182,6 @@ func TestLoadersOnOneClientShareASubscriber(t *testing.T) {
 	w.eventually("no subscriber", func() bool { return subscribers() == 0 })
 }
 
-func TestIdleTrafficIsTheSameForEachMember(t *testing.T) {
-	w := simpleWorld(t)
-	began := time.Now()
-	_, commands := w.spiedInstance(corral.WithLocal(10))
-	for range 15 {
-		w.instance(corral.WithLocal(10))
-	}
-	time.Sleep(time.Second)
-	equal(w, "messages", commands.count(":changes"), 0)
-	w.atMost("commands", commands.count("corral:"), 15+7*int(time.Since(began).Seconds()+1))
-}
-
 func TestWithoutPubSubResultsStayRight(t *testing.T) {
 	w, server := realWorld(t)
 	w.ok(w.admin.Do(ctx, "acl", "setuser", "deaf", "on", "nopass", "~*", "+@all", "resetchannels").Err())

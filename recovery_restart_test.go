@@ -265,3 +265,29 @@ func TestClientsWithAndWithoutInfoShareACache(t *testing.T) {
 	}
 	equal(w, "loads", w.db.loadsOf(span(10, 29)...), 20)
 }
+
+// Behind a proxy, or when a backup is restored in place, the server can go back and still seem the same.
+func TestDataThatGoesBackOnTheSameServer(t *testing.T) {
+	t.Parallel()
+	d := restarting(t, nil)
+	writer, reader := d.instance(), d.instance(corral.WithLocal(10))
+	d.warm(writer)
+	const backUp, restore = `
+		for _, key in ipairs(redis.call('KEYS', 'corral:*')) do redis.call('COPY', key, 'backup:' .. key) end return 0`, `
+		for _, key in ipairs(redis.call('KEYS', 'backup:*')) do redis.call('RENAME', key, string.sub(key, 8)) end return 0`
+	d.ok(d.admin.Eval(ctx, backUp, nil).Err())
+	d.lose(writer)
+	d.ok(writer.Close())
+	d.awaitHeartbeats(2)
+	d.ok(d.admin.Eval(ctx, restore, nil).Err())
+	d.oldRowsEndWithinASecond(reader)
+}
+
+// awaitHeartbeats waits until the server's record has been renewed that often.
+func (w *world) awaitHeartbeats(n int) {
+	w.Helper()
+	for range n {
+		before := w.admin.HGet(ctx, serverRecord, "clock").Val()
+		w.eventually("a heartbeat", func() bool { return w.admin.HGet(ctx, serverRecord, "clock").Val() != before })
+	}
+}

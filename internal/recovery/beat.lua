@@ -22,21 +22,23 @@ end
 local function step(key, term, id, mark, known)
   if get(key, 'term') ~= tonumber(term) then return {} end
   local now, joins, witnessed = tick(key), get(key, 'joins'), get(key, 'witnessed')
-  local _, _, join = parse(redis.call('HGET', key, 'client:' .. id))
+  local _, last, join = parse(redis.call('HGET', key, 'client:' .. id))
   if not join then
     joins = joins + 1
     join = joins
     set(key, 'joins', joins)
   end
-  redis.call('HSET', key, 'client:' .. id, text(now) .. ' ' .. mark .. ' ' .. text(join))
+  last = tonumber(last or '-1')
+  mark = math.max(last, tonumber(mark)) -- a beat that timed out may arrive late
+  redis.call('HSET', key, 'client:' .. id, text(now) .. ' ' .. text(mark) .. ' ' .. text(join))
 
   local before = witnessed
   if join > witnessed or now - get(key, 'swept') >= LAPSE / 4 then
     if sweep(key, now) == join then witnessed = math.max(witnessed, join) end
   end
-  if join <= witnessed then witnessed = math.max(witnessed, tonumber(known)) end
+  if join <= witnessed then witnessed = math.max(witnessed, math.min(joins, tonumber(known))) end
   if witnessed ~= before then set(key, 'witnessed', witnessed) end
 
   local deadline = get(key, 'deadline')
-  return { join, joins, witnessed, get(key, 'revision'), deadline > 0 and math.max(0, deadline - now) or -1 }
+  return { last, join, joins, witnessed, get(key, 'revision'), deadline > 0 and math.max(0, deadline - now) or -1 }
 end

@@ -42,7 +42,7 @@ func (w *watch) check(conn *link.Conn, index int) error {
 	w.stale = false
 	w.tracker.mu.Unlock()
 
-	v.sameProcess = v.known.term != 0 && conn.Node() == v.known.node && !conn.Changed()
+	v.sameProcess = v.known.term != 0 && conn.Node() == v.known.node && !conn.Changed() && !v.known.wentBack
 	if v.known.stale || !v.sameProcess || index != v.known.index {
 		r, err := v.settle(recordKey(index))
 		if err != nil {
@@ -73,7 +73,7 @@ type visit struct {
 
 // settle returns the record once it accounts for the server that the connection reaches.
 func (v *visit) settle(key string) (record, error) {
-	v.replaced = v.known.term != 0 && !v.sameProcess && (v.conn.Node() == v.known.node || !v.conn.Reaches(v.known.server))
+	v.replaced = v.known.term != 0 && !v.sameProcess && (v.conn.Node() == v.known.node || v.known.wentBack || !v.conn.Reaches(v.known.server))
 	var r record
 	do := justRead
 	for range maxEnters {
@@ -101,7 +101,7 @@ func (v *visit) decide(r *record) action {
 		return v.takeOver(r)
 	case r.overdue():
 		return voidData
-	case r.voided < known.voided, v.replaced && r.term <= known.term:
+	case r.voided < known.voided, r.term < known.term, v.replaced && r.term == known.term:
 		return voidData // the record itself is older than one that this client has seen
 	case known.term == 0, r.term == known.term, r.beganWithVoid():
 		return justRead
@@ -157,7 +157,7 @@ func (w *watch) follow(v *visit, index int, r *record) (e Event) {
 	}
 	if r.term != w.term {
 		w.term, w.voided, w.revision = r.term, r.voided, r.number("revision")
-		w.join, w.joins, w.witnessed = 0, 0, false
+		w.join, w.joins, w.witnessed, w.wentBack = 0, 0, false, false
 		clear(w.admitted)
 	}
 	w.recovering = r.recovering()

@@ -46,7 +46,7 @@ func (w *watch) beat(ctx context.Context) time.Duration {
 	}
 	sent := mono.Now()
 	reply, err := t.runScript(ctx, beatScript.On(s.key, s.term, t.id, sent.Milliseconds(), s.joins))
-	if err == nil && len(reply.Ints()) != 5 {
+	if err == nil && len(reply.Ints()) != 6 {
 		err = errNewTerm
 	}
 	if err != nil {
@@ -107,11 +107,18 @@ func (w *watch) beatFailed(s *state, err error) time.Duration {
 }
 
 func (w *watch) beatDone(s *state, sent time.Duration, reply []int64, moved bool) (pause time.Duration, e Event) {
-	join, joins, witnessed, revision, timeLeft := reply[0], reply[1], reply[2], reply[3], reply[4]
+	lastMark, join, joins, witnessed, revision, timeLeft := reply[0], reply[1], reply[2], reply[3], reply[4], reply[5]
 	w.tracker.mu.Lock()
 	defer w.tracker.mu.Unlock()
 	if w.term != s.term || w.key != s.key {
 		return 0, 0
+	}
+	lostBeat := join == w.join && lastMark < w.lastBeat.Milliseconds()
+	lostJoin := joins < w.joins || join != w.join && join <= w.joins
+	if lostBeat || lostJoin || w.wentBack {
+		w.wentBack, w.witnessed = true, false
+		w.markStale()
+		return quickBeat, 0
 	}
 	w.join, w.joins, w.witnessed, w.lastBeat = join, joins, join <= witnessed, sent
 	w.endBeat(nil)

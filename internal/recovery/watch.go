@@ -31,6 +31,8 @@ type state struct {
 	node   *link.Node
 	server string
 	stale  bool // the record must be read again
+	// wentBack says that the record has lost a write though the server seems the same, as behind a proxy.
+	wentBack bool
 
 	term, voided int64
 	recovering   bool
