@@ -19,8 +19,9 @@ import (
 const (
 	subscriberTimeout = time.Second
 	// The pause before a new connection doubles while connections fail or are refused, whatever the reason.
-	firstPause = 100 * time.Millisecond
-	maxPause   = 10 * time.Second
+	firstPause   = 100 * time.Millisecond
+	refusedPause = time.Second
+	maxPause     = 10 * time.Second
 	// A connection that lasts this long has worked.
 	steadyAfter = time.Second
 )
@@ -78,6 +79,9 @@ func (s *subscriber) keepConnected(ctx context.Context) {
 		worked := s.endConnection(err)
 		if worked && mono.Now()-began > steadyAfter {
 			pause = firstPause
+		}
+		if link.Refused(err) {
+			pause = max(pause, refusedPause)
 		}
 		if !tasks.Sleep(ctx, pause, nil) {
 			return
