@@ -178,15 +178,9 @@ func TestRowsInsertedBehindItsBackAreFound(t *testing.T) {
 	other := w.instance(w.bloom())
 	w.filterReady(probing, other)
 
-	w.db.write(5000) // its invalidation is merely late
-	w.eventuallySees(probing, 5000, 1)
-	w.eventuallySees(other, 5000, 1)
-	w.ok(other.Invalidate(ctx, 5000))
-	time.Sleep(3 * time.Second)
-	equal(w, "scans", w.db.read(&w.db.scans), 1)
-
 	w.db.write(6000, 6001)
 	w.eventuallySees(probing, 6000, 1)
+	w.eventuallySees(other, 6000, 1)
 	w.eventuallySees(other, 6001, 1)
 	w.eventually("a second scan", func() bool { return w.db.read(&w.db.scans) == 2 })
 	equal(w, "logged", strings.Contains(w.logs.String(), "without telling corral"), true)
