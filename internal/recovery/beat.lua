@@ -1,7 +1,7 @@
 -- Renews a client's line. `mark` is the time on its own clock: a copy of the data that has this line
 -- has every invalidation that the client finished before then. `known` is how many joins it has heard of.
 --
--- A client is witnessed once another, witnessed itself, has heard of its join. The oldest needs no witness.
+-- A client is witnessed once an older one, witnessed itself, has heard of its join. The oldest needs no witness.
 local LAPSE = 1000
 
 -- Removes the lines of clients that have gone silent, and returns the oldest join of the rest.
