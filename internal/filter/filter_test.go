@@ -55,7 +55,7 @@ func newInstance(t *testing.T, rdb *redis.Client, change ...func(*Config)) *inst
 	for _, f := range change {
 		f(&config)
 	}
-	space, _ := keyspace.New("user")
+	space, _ := keyspace.New("", "user")
 	// The instance hears no messages, so it has only what it reads from the log.
 	member := fleet.New(fleet.Config{Link: l, Space: space, Member: true, Apply: func(fleet.Message) {}, PubSubLost: func(error) {}})
 	member.Join(t.Context())

@@ -103,7 +103,7 @@ func onRedis(t *testing.T) (p *Purger, admin *redis.Client, backlog *[]error) {
 		t.Fatal(err)
 	}
 	t.Cleanup(l.Close)
-	space, _ := keyspace.New("user")
+	space, _ := keyspace.New("", "user")
 	backlog = new([]error)
 	return New(Config{
 		Store: store.New(store.Config{Link: l, Space: space}), Recovery: recovery.For(l),

@@ -7,6 +7,8 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/redis/go-redis/v9"
+
 	"github.com/corral/corral/internal/link"
 	"github.com/corral/corral/internal/tasks"
 )
@@ -27,6 +29,10 @@ func (t *Tracker) check(_ context.Context, conn *link.Conn) error {
 	}
 	if err == nil {
 		err = t.watchFor(conn, index).check(conn, index)
+	}
+	if redis.IsAuthError(err) && conn.ServerID() == "" {
+		t.link.Client().Recheck()
+		return nil // the link refuses a connection that it cannot identify, and reports the failed login
 	}
 	if err != nil {
 		return fmt.Errorf("checking whether Redis has lost data: %w", err)

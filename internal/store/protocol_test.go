@@ -26,7 +26,7 @@ type oneKey struct {
 func newOneKey(t *testing.T, tags ...string) *oneKey {
 	t.Parallel()
 	rdb := testenv.Redis(t).Client(t)
-	space, _ := keyspace.New("user")
+	space, _ := keyspace.New("", "user")
 	l, err := link.New(rdb, time.Minute, func(string, error) {})
 	if err != nil {
 		t.Fatal(err)
