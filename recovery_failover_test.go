@@ -7,6 +7,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/redis/go-redis/v9"
+
 	"github.com/corral/corral"
 	"github.com/corral/corral/internal/testenv"
 )
@@ -219,13 +221,15 @@ type split struct {
 	plain, tiered, writer *loader
 }
 
-func newSplit(t *testing.T) *split {
+func newSplit(t *testing.T, writersRights rights) *split {
 	t.Parallel()
 	s := &split{old: testenv.Redis(t)}
 	s.promoted = s.old.Replica(t)
 	s.readersAt, s.writerAt = testenv.Proxy(t, s.old.Addr), testenv.Proxy(t, s.old.Addr)
 	s.deployment = newDeployment(t, at(s.readersAt.Addr))
-	s.plain, s.tiered, s.writer = s.instance(), s.instance(corral.WithLocal(10), s.bloom()), s.instanceOn(at(s.writerAt.Addr)(t))
+	s.plain, s.tiered = s.instance(), s.instance(corral.WithLocal(10), s.bloom())
+	user, password := writersRights.login(t, s.old, s.promoted)
+	s.writer = s.instanceOn(dial(t, &redis.Options{Addr: s.writerAt.Addr, Username: user, Password: password}))
 	s.warm(s.writer)
 	s.snapshotStored()
 	s.promoted.FallBehind(s.old)
@@ -254,14 +258,14 @@ func (s *split) eventuallySeesAllWrites() {
 }
 
 func TestWriterThatSwitchesLateRepeatsItsInvalidations(t *testing.T) {
-	s := newSplit(t)
+	s := newSplit(t, withoutPubSub)
 	s.lose(s.writer)
 	move(s.writerAt, s.promoted)
 	s.eventuallySeesAllWrites()
 }
 
 func TestWriterThatClosesOnAPrimaryThatTheOthersHaveLeft(t *testing.T) {
-	s := newSplit(t)
+	s := newSplit(t, nil)
 	s.lose(s.writer)
 	s.writerAt.MoveTo(s.promoted.Addr) // its connections stay
 	s.ok(s.writer.Close())
@@ -270,7 +274,7 @@ func TestWriterThatClosesOnAPrimaryThatTheOthersHaveLeft(t *testing.T) {
 
 // The old primary's record still names it, and it has never restarted.
 func TestAddressThatMovesBack(t *testing.T) {
-	s := newSplit(t)
+	s := newSplit(t, nil)
 	s.ok(s.writer.Close())
 	s.lose(s.plain)
 	move(s.readersAt, s.old)
@@ -292,6 +296,7 @@ func TestTwoFailoversInARow(t *testing.T) {
 			d := newDeployment(t, at(address.Addr))
 			reader, writer := d.instance(corral.WithLocal(10)), d.instance()
 			d.warm(writer)
+			d.awaitHeartbeats(2)
 			if !chained {
 				third.FallBehind(first)
 			}

@@ -1,6 +1,8 @@
 package corral_test
 
 import (
+	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -135,7 +137,11 @@ func onCluster(t *testing.T, r rights, replicas int) (*deployment, *testenv.Redi
 // clusterFailover replaces the primary of the shard that holds updatedRow.
 func clusterFailover(t *testing.T, r rights) *deployment {
 	d, c := onCluster(t, r, 1)
-	primary := c.PrimaryOf(d.key(updatedRow))
+	key := d.key(updatedRow)
+	if slices.Equal(r, onlyShop) {
+		key = fmt.Sprintf("shop:corral:%s:%d", d.name, updatedRow)
+	}
+	primary := c.PrimaryOf(key)
 	replica := c.ReplicaOf(primary)
 	d.freeze, d.rollBack = func() { replica.FallBehind(primary) }, func() { c.TakeOver(replica) }
 	return d

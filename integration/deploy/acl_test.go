@@ -18,7 +18,7 @@ import (
 )
 
 // grant runs the ACL commands that the docs give, and returns a check that the server has denied nothing.
-func grant(t *testing.T, server *testenv.RedisServer, cluster bool) (checkDenials func()) {
+func grant(t *testing.T, server *testenv.RedisServer, cluster bool, prefix string) (checkDenials func()) {
 	admin := server.Client(t)
 	lines := matches(t, `(?m)^(ACL SETUSER corral .*)$`, read(t, "../../docs/operations.md"))
 	if !cluster {
@@ -27,6 +27,9 @@ func grant(t *testing.T, server *testenv.RedisServer, cluster bool) (checkDenial
 	for _, line := range lines {
 		var command []any
 		for word := range strings.FieldsSeq(line) {
+			if prefix != "" {
+				word = strings.Replace(word, "corral:*", prefix+"*", 1)
+			}
 			command = append(command, word)
 		}
 		must(t, admin.Do(t.Context(), command...).Err())
@@ -44,20 +47,25 @@ func grant(t *testing.T, server *testenv.RedisServer, cluster bool) (checkDenial
 
 func TestDocumentedACL(t *testing.T) {
 	t.Parallel()
-	t.Run("single", func(t *testing.T) {
-		server := testenv.Redis(t)
-		defer grant(t, server, false)()
-		rdb := redis.NewClient(&redis.Options{Addr: server.Addr, Username: "corral", Password: "PASSWORD"})
-		defer rdb.Close()
-		useEverything(t, rdb)
-	})
-	t.Run("cluster", func(t *testing.T) {
-		cluster := testenv.Cluster(t, 0)
-		for _, node := range cluster.Nodes {
-			defer grant(t, node, true)()
-		}
-		useEverything(t, cluster.Client(t, func(o *redis.ClusterOptions) { o.Username, o.Password, o.ReadOnly = "corral", "PASSWORD", true }))
-	})
+	for name, prefix := range map[string]string{"no prefix": "", "prefix": "shop:"} {
+		t.Run("single, "+name, func(t *testing.T) {
+			t.Parallel()
+			server := testenv.Redis(t)
+			defer grant(t, server, false, prefix)()
+			rdb := redis.NewClient(&redis.Options{Addr: server.Addr, Username: "corral", Password: "PASSWORD"})
+			defer rdb.Close()
+			useEverything(t, rdb, prefix)
+		})
+		t.Run("cluster, "+name, func(t *testing.T) {
+			t.Parallel()
+			cluster := testenv.Cluster(t, 0)
+			for _, node := range cluster.Nodes {
+				defer grant(t, node, true, prefix)()
+			}
+			login := func(o *redis.ClusterOptions) { o.Username, o.Password, o.ReadOnly = "corral", "PASSWORD", true }
+			useEverything(t, cluster.Client(t, login), prefix)
+		})
+	}
 }
 
 func eventually(t *testing.T, what string, condition func() bool) {
@@ -70,7 +78,7 @@ func eventually(t *testing.T, what string, condition func() bool) {
 }
 
 // useEverything takes two instances down each path that has Redis commands of its own.
-func useEverything(t *testing.T, rdb redis.UniversalClient) {
+func useEverything(t *testing.T, rdb redis.UniversalClient, prefix string) {
 	const plain, contested, missing, failing = 1, 2, 3, 4
 	ctx, release := t.Context(), make(chan struct{})
 	load := func(_ context.Context, id int) (string, error) {
@@ -87,7 +95,7 @@ func useEverything(t *testing.T, rdb redis.UniversalClient) {
 	var fleet [2]*corral.Loader[int, string]
 	for i := range fleet {
 		loader, err := corral.New(rdb, "user", load,
-			corral.WithLocal(100), corral.WithBloom[string](100, corral.KeysOf(plain, contested, missing, failing)),
+			corral.WithPrefix(prefix), corral.WithLocal(100), corral.WithBloom[string](100, corral.KeysOf(plain, contested, missing, failing)),
 			corral.WithTags[string](func(int) []string { return []string{"tenant"} }),
 			corral.WithLogicalExpiry(corral.Forever), corral.WithReplicaLag(time.Duration(i)*time.Millisecond),
 			corral.WithRedisTimeout(10*time.Second), corral.WithLogger(slog.New(slog.NewTextHandler(t.Output(), nil))))

@@ -14,7 +14,7 @@ import (
 const closeWait = time.Second
 
 // client is what the instances on one go-redis client share: a subscriber, with its heartbeat, on each
-// node that holds the roster of any.
+// node that holds the roster of any. Each prefix has its own, because a user may have no rights outside it.
 type client struct {
 	link  *link.Link
 	ctx   context.Context
@@ -23,16 +23,20 @@ type client struct {
 
 	mu          sync.Mutex
 	fleets      map[*Fleet]bool
-	subscribers map[*link.Node]*subscriber
+	subscribers map[home]*subscriber
+}
+
+// home is where a subscriber listens.
+type home struct {
+	node   *link.Node
+	prefix string
 }
 
 func clientOf(l *link.Link) *client {
 	return link.Shared(l, func(own *link.Link) *client {
-		c := &client{link: own, fleets: map[*Fleet]bool{}, subscribers: map[*link.Node]*subscriber{}}
+		c := &client{link: own, fleets: map[*Fleet]bool{}, subscribers: map[home]*subscriber{}}
 		c.ctx, c.stop = context.WithCancel(context.Background())
-		if own.Sharded() {
-			c.tasks.Go(c.followRosters)
-		}
+		c.tasks.Go(c.maintain)
 		return c
 	})
 }
@@ -70,29 +74,32 @@ func (c *client) place(ctx context.Context, f *Fleet) error {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	old := f.membership.Load()
+	old, at := f.membership.Load(), home{node, f.Space.Prefix}
 	if !c.fleets[f] || old != nil && old.subscriber.node == node {
 		return nil
 	}
 	if old != nil {
 		old.leave()
 	}
-	if c.subscribers[node] == nil {
-		c.subscribers[node] = startSubscriber(c, node)
+	if c.subscribers[at] == nil {
+		c.subscribers[at] = startSubscriber(c, at)
 	}
-	f.membership.Store(c.subscribers[node].add(f))
+	f.membership.Store(c.subscribers[at].add(f))
 	return nil
 }
 
-// followRosters moves instances after a Cluster's failovers and slot migrations.
-func (c *client) followRosters() {
+// maintain moves instances after a Cluster's failovers and slot migrations, and ends unused subscribers.
+func (c *client) maintain() {
 	for tasks.Sleep(c.ctx, 2*retryBeat, nil) {
+		var fleets []*Fleet
 		c.mu.Lock()
-		fleets := slices.Collect(maps.Keys(c.fleets))
-		for node, s := range c.subscribers {
+		if c.link.Sharded() {
+			fleets = slices.Collect(maps.Keys(c.fleets))
+		}
+		for at, s := range c.subscribers {
 			if s.unused() {
 				s.stop()
-				delete(c.subscribers, node)
+				delete(c.subscribers, at)
 			}
 		}
 		c.mu.Unlock()

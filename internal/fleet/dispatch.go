@@ -34,7 +34,7 @@ func (s *subscriber) dispatch(channel, payload string) {
 		}
 	}
 	if m.seq != 0 {
-		inbox := inboxOf(m.sender)
+		inbox := s.inboxOf(m.sender)
 		s.link.SendOn(s.node, link.Command(inbox, "publish", inbox, reply.encode()))
 	}
 }

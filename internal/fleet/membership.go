@@ -100,5 +100,5 @@ func (s *subscriber) unsubscribing(channel string) bool {
 func (s *subscriber) unused() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return len(s.memberships) == 0
+	return len(s.memberships) == 0 && (len(s.confirmed) <= 1 || s.link.Down(s.node)) // only the inbox is left
 }

@@ -30,12 +30,13 @@ var errSilent = errors.New("the subscriber connection has gone silent, or leads 
 
 // subscriber is a pub/sub connection to one node, shared by every instance whose messages pass through it.
 type subscriber struct {
-	id    uint64
-	inbox string
-	link  *link.Link
-	node  *link.Node
-	tasks *tasks.Group
-	stop  context.CancelFunc
+	id     uint64
+	prefix string
+	inbox  string
+	link   *link.Link
+	node   *link.Node
+	tasks  *tasks.Group
+	stop   context.CancelFunc
 
 	beatNow, listenersChanged, resubscribe, broken chan struct{}
 	connected                                      atomic.Bool
@@ -51,19 +52,19 @@ type subscriber struct {
 	messages    uint64 // that have asked for acknowledgements
 }
 
-func inboxOf(subscriberID uint64) string {
-	return "corral:inbox:" + strconv.FormatUint(subscriberID, 16)
+func (s *subscriber) inboxOf(id uint64) string {
+	return s.prefix + "corral:inbox:" + strconv.FormatUint(id, 16)
 }
 
-func startSubscriber(c *client, node *link.Node) *subscriber {
+func startSubscriber(c *client, at home) *subscriber {
 	signal := func() chan struct{} { return make(chan struct{}, 1) }
 	s := &subscriber{
-		id: rand.Uint64(), link: c.link, node: node, tasks: &c.tasks, connection: 1,
+		id: rand.Uint64(), link: c.link, node: at.node, prefix: at.prefix, tasks: &c.tasks, connection: 1,
 		beatNow: signal(), listenersChanged: signal(), resubscribe: signal(), broken: signal(),
 		memberships: map[*membership]bool{}, listeners: map[string][]*membership{},
 		confirmed: map[string]bool{}, awaited: map[uint64]*acknowledgements{},
 	}
-	s.inbox = inboxOf(s.id)
+	s.inbox = s.inboxOf(s.id)
 	var ctx context.Context
 	ctx, s.stop = context.WithCancel(c.ctx)
 	s.tasks.Go(func() { s.keepConnected(ctx) })

@@ -76,7 +76,7 @@ func New(rdb redis.UniversalClient, c Config) (*Instance, error) {
 	if err != nil {
 		return nil, err
 	}
-	in.recovery, in.waits = recovery.For(redisLink), waitsOf(redisLink)
+	in.recovery, in.waits = recovery.Open(redisLink, c.Space.Prefix), waitsOf(redisLink)
 	var stop context.CancelFunc
 	in.Context, stop = context.WithCancel(context.Background())
 	in.close = sync.OnceValue(func() error {
@@ -114,7 +114,7 @@ func New(rdb redis.UniversalClient, c Config) (*Instance, error) {
 func (in *Instance) Start(wake func(hashes []uint64)) {
 	in.wake = wake
 	in.cache = &recovery.Cache{
-		Name: in.Store.Space.Name, Void: in.Purger.VoidOps, Repeat: in.Purger.Repeat, LastWrite: in.Purger.LastWrite,
+		Space: in.Store.Space, Void: in.Purger.VoidOps, Repeat: in.Purger.Repeat, LastWrite: in.Purger.LastWrite,
 		Notify: in.recoveryChanged,
 	}
 	in.recovery.Attach(in.cache)
@@ -134,6 +134,7 @@ func (in *Instance) shutDown() error {
 	in.waits.drain.wait(closeStep+closeStep/2, func(ctx context.Context) { err = in.Purger.Drain(ctx) })
 	in.recovery.Detach(in.cache)
 	in.waits.leave.wait(closeStep, in.Fleet.Close)
+	in.waits.leave.wait(closeStep, in.recovery.Release)
 	in.Store.Link.Close()
 	in.UserCode.Wait(closeStep / 2)
 	if err != nil {

@@ -104,9 +104,11 @@ func onRedis(t *testing.T) (p *Purger, admin *redis.Client, backlog *[]error) {
 	}
 	t.Cleanup(l.Close)
 	space, _ := keyspace.New("", "user")
+	tracker := recovery.Open(l, "")
+	t.Cleanup(func() { tracker.Release(t.Context()) })
 	backlog = new([]error)
 	return New(Config{
-		Store: store.New(store.Config{Link: l, Space: space}), Recovery: recovery.For(l),
+		Store: store.New(store.Config{Link: l, Space: space}), Recovery: tracker,
 		Fleet:   fleet.New(fleet.Config{Link: l, Space: space, Apply: func(fleet.Message) {}}),
 		Backlog: func(cause error) { *backlog = append(*backlog, cause) },
 	}), server.Client(t), backlog

@@ -15,7 +15,7 @@ func (w *watch) admit(conn *link.Conn, key string) error {
 	}
 	reads := make([]link.Op, len(caches))
 	for i, c := range caches {
-		reads[i] = link.Command(key, "hget", key, "cache:"+c.Name)
+		reads[i] = link.Command(key, "hget", key, "cache:"+c.Space.Name)
 	}
 	if err := runHere(conn, reads); err != nil {
 		return err
@@ -25,7 +25,7 @@ func (w *watch) admit(conn *link.Conn, key string) error {
 	for i, c := range caches {
 		if reads[i].Text != voided {
 			deletes = append(deletes, c.Void()...)
-			notes = append(notes, admitScript.On(key, "cache:"+c.Name, voided))
+			notes = append(notes, admitScript.On(key, "cache:"+c.Space.Name, voided))
 			emptied = append(emptied, c)
 		}
 	}

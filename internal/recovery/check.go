@@ -1,13 +1,9 @@
 package recovery
 
 import (
-	"context"
 	"errors"
-	"fmt"
 	"strconv"
 	"time"
-
-	"github.com/redis/go-redis/v9"
 
 	"github.com/corral/corral/internal/link"
 	"github.com/corral/corral/internal/tasks"
@@ -18,28 +14,7 @@ const maxEnters = 5
 
 var errContested = errors.New("its record keeps changing")
 
-// check runs on each connection before it carries anything else, and again after a Recheck.
-func (t *Tracker) check(_ context.Context, conn *link.Conn) error {
-	index, err := 0, error(nil)
-	if t.link.Sharded() {
-		index, err = findRecord(conn)
-	}
-	if errors.Is(err, errNoRecordKey) && startedEmpty(conn) {
-		return nil // a new node, which is being given its first slots
-	}
-	if err == nil {
-		err = t.watchFor(conn, index).check(conn, index)
-	}
-	if redis.IsAuthError(err) && conn.ServerID() == "" {
-		t.link.Client().Recheck()
-		return nil // the link refuses a connection that it cannot identify, and reports the failed login
-	}
-	if err != nil {
-		return fmt.Errorf("checking whether Redis has lost data: %w", err)
-	}
-	return nil
-}
-
+// check reads the record if anything may have changed, and leaves the node fit for the caches to read.
 func (w *watch) check(conn *link.Conn, index int) error {
 	w.checking.Lock()
 	defer w.checking.Unlock()
@@ -50,7 +25,7 @@ func (w *watch) check(conn *link.Conn, index int) error {
 
 	v.sameProcess = v.known.term != 0 && conn.Node() == v.known.node && !conn.Changed() && !v.known.wentBack
 	if v.known.stale || !v.sameProcess || index != v.known.index {
-		r, err := v.settle(recordKey(index))
+		r, err := v.settle(w.tracker.recordKey(index))
 		if err != nil {
 			w.tracker.mu.Lock()
 			w.stale = true
@@ -65,7 +40,7 @@ func (w *watch) check(conn *link.Conn, index int) error {
 	w.tracker.mu.Lock()
 	w.tracker.byServer[server] = w
 	w.tracker.mu.Unlock()
-	return w.admit(conn, recordKey(index))
+	return w.admit(conn, w.tracker.recordKey(index))
 }
 
 // visit compares a connection, its node's record, and what the client knew before.

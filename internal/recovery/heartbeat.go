@@ -35,7 +35,8 @@ func (w *watch) beat(ctx context.Context) time.Duration {
 	t, s := w.tracker, w.snapshot()
 	if s.key == "" || s.term == 0 {
 		// Any request brings the node's connection to the check that gives it a record.
-		t.link.SendOn(s.node, link.Command(recordKey(s.index), "pttl", recordKey(s.index)))
+		key := t.recordKey(s.index)
+		t.link.SendOn(s.node, link.Command(key, "pttl", key))
 		return beatInterval
 	}
 	// The report comes first, because a beat says that the server has all that came before it.
@@ -74,7 +75,7 @@ func (w *watch) recordMoved(ctx context.Context, s *state, reply *link.Op) bool 
 		return false
 	}
 	for index := range s.index {
-		if t.sameNode(ctx, s.key, recordKey(index)) {
+		if t.sameNode(ctx, s.key, t.recordKey(index)) {
 			return true
 		}
 	}

@@ -36,14 +36,16 @@ const maxRecordKeys = 4096
 var errNoRecordKey = errors.New("the Cluster node holds too few slots to record whether its data is current")
 
 // recordKey names a node's record. A Cluster node's is the first of these that it holds.
-func recordKey(index int) string { return "corral:{#" + strconv.Itoa(index) + "}:server" }
+func (t *Tracker) recordKey(index int) string {
+	return t.prefix + "corral:{#" + strconv.Itoa(index) + "}:server"
+}
 
 // findRecord asks a Cluster node itself, because the client's map of the slots may be behind.
-func findRecord(conn *link.Conn) (index int, err error) {
+func (t *Tracker) findRecord(conn *link.Conn) (index int, err error) {
 	for first, count := 0, 8; first < maxRecordKeys; first, count = first+count, first+count {
 		ops := make([]link.Op, count)
 		for i := range ops {
-			key := recordKey(first + i)
+			key := t.recordKey(first + i)
 			ops[i] = link.Command(key, "pttl", key)
 		}
 		conn.Run(ops)

@@ -18,6 +18,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/corral/corral/internal/keyspace"
 	"github.com/corral/corral/internal/link"
 	"github.com/corral/corral/internal/mono"
 	"github.com/corral/corral/internal/tasks"
@@ -53,8 +54,7 @@ type Loss struct {
 
 // Cache is one Loader or Invalidator.
 type Cache struct {
-	// Name is the same for all that share their entries.
-	Name string
+	Space *keyspace.Space
 	// Void returns the ops that make all its data unusable. Each node runs those for its own keys.
 	Void func() []link.Op
 	// Repeat delivers again the invalidations that may be lost, and reports whether there were any.
@@ -65,9 +65,12 @@ type Cache struct {
 	Notify func(Event)
 }
 
-// Tracker is the part that one go-redis client takes, for all its caches.
+// Tracker is the part that one go-redis client takes, for all its caches with one prefix.
 type Tracker struct {
+	client     *client
+	users      int // guarded by the client's mu
 	link       *link.Link
+	prefix     string
 	id         string
 	ctx        context.Context
 	stop       context.CancelFunc
@@ -80,19 +83,17 @@ type Tracker struct {
 	byServer map[string]*watch
 	// lastOrphan is the latest write by a cache that has closed, which nobody can repeat.
 	lastOrphan time.Duration
+	// lockedOut is set while connections are in use that were refused the record.
+	lockedOut *time.Timer
 }
 
-// For returns the tracker of l's client. It ends when the client's last link closes.
-func For(l *link.Link) *Tracker {
-	return link.Shared(l, func(own *link.Link) *Tracker {
-		t := &Tracker{
-			link: own, id: strconv.FormatUint(rand.Uint64(), 16),
-			caches: map[*Cache]bool{}, byServer: map[string]*watch{},
-		}
-		t.ctx, t.stop = context.WithCancel(context.Background())
-		own.Client().OnConnect(t.check)
-		return t
-	})
+func newTracker(c *client, prefix string) *Tracker {
+	t := &Tracker{
+		client: c, link: c.link, prefix: prefix, users: 1, id: strconv.FormatUint(rand.Uint64(), 16),
+		caches: map[*Cache]bool{}, byServer: map[string]*watch{},
+	}
+	t.ctx, t.stop = context.WithCancel(context.Background())
+	return t
 }
 
 // Attach must come before the cache's first request to Redis.
@@ -100,8 +101,8 @@ func (t *Tracker) Attach(c *Cache) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.caches[c] = true
-	if t.lastVoid.Load() != 0 {
-		t.link.Client().Recheck() // it may have data from before that void
+	if t.lastVoid.Load() != 0 || t.lockedOut != nil {
+		t.link.Client().Recheck() // it may have data that is not current
 	}
 }
 
@@ -149,10 +150,7 @@ func (t *Tracker) Horizon() time.Duration {
 	return oldest - MaxReplicaLag
 }
 
-// Close takes the client off the records, so that no failover waits for it.
-func (t *Tracker) Close() {
-	ctx, cancel := context.WithTimeout(context.Background(), closeLimit)
-	defer cancel()
+func (t *Tracker) leave(ctx context.Context) {
 	t.stop()
 	t.heartbeats.Wait(closeLimit)
 	t.mu.Lock()

@@ -74,7 +74,7 @@ func (t *Tracker) watchFor(conn *link.Conn, index int) *watch {
 		}
 	}
 
-	key := recordKey(index)
+	key := t.recordKey(index)
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	for _, w := range t.watches {
@@ -100,7 +100,7 @@ func (w *watch) markStale() {
 // takeKey gives w a record. After a slot has moved, the node that had it must find another. The
 // tracker's mu is held.
 func (w *watch) takeKey(index int) {
-	key := recordKey(index)
+	key := w.tracker.recordKey(index)
 	for _, other := range w.tracker.watches {
 		if other != w && other.key == key {
 			other.key, other.witnessed, other.recovering = "", false, false
