@@ -3,6 +3,8 @@ package corral
 import (
 	"time"
 
+	"github.com/corral/corral/internal/depend"
+	"github.com/corral/corral/internal/entry"
 	"github.com/corral/corral/internal/flight"
 	"github.com/corral/corral/internal/meter"
 )
@@ -32,7 +34,7 @@ type Info struct {
 	// Age is the time since the start of the load that gave the answer.
 	Age time.Duration
 	// Stale reports an answer that may be old: one past its TTL, under WithLogicalExpiry or
-	// WithStaleOnError, or one given without Redis, under WithOutageTTL.
+	// WithStaleOnError, one given without Redis, under WithOutageTTL, or one built from such an answer.
 	Stale bool
 }
 
@@ -41,6 +43,7 @@ type answer[V any] struct {
 	value V
 	info  Info
 	err   error
+	built depend.Outcome
 }
 
 // give sets a's value, or "not found" for nil. A value that is shared with others is copied.
@@ -65,17 +68,24 @@ func infoOf(result *flight.Result) Info {
 	return info
 }
 
+func redisInfo(record *entry.Record, deadlines flight.Deadlines, now int64) Info {
+	return Info{Source: FromRedis, Age: ageAt(now, record.LoadedAt), Stale: now >= deadlines.Expires}
+}
+
 // ageAt takes Unix milliseconds.
 func ageAt(now, loadedAt int64) time.Duration { return milliseconds(max(0, now-loadedAt)) }
 
 func milliseconds(ms int64) time.Duration { return time.Duration(ms) * time.Millisecond }
 
-func countHit(m *meter.Meter, tier meter.Kind, null, stale bool) {
-	m.Count(tier, 1)
+func (l *Loader[K, V]) noteHit(tier meter.Kind, key K, null, stale bool) {
+	l.meter.Count(tier, 1)
 	if null {
-		m.Count(meter.NullHit, 1)
+		l.meter.Count(meter.NullHit, 1)
 	}
 	if stale {
-		m.Count(meter.Stale, 1)
+		l.meter.Count(meter.Stale, 1)
+	}
+	if l.auditShare > 0 {
+		l.sampleForAudit(key)
 	}
 }

@@ -26,6 +26,7 @@ var behaviours = map[string]func(*world){
 	"values are private":            valuesArePrivate,
 	"batches of any size":           batchesOfAnySize,
 	"overlapping batches":           overlappingBatches,
+	"dependents follow":             dependentsFollowTheirRows,
 	"odd keys":                      oddKeys,
 	"warm and refresh":              warmAndRefresh,
 	"the mutex is never left":       mutexIsNeverLeftBehind,

@@ -108,13 +108,13 @@ func (l *Loader[K, V]) answerFromKeyCheck(key K, a *answer[V]) bool {
 
 // answerFromFilter answers for a key that cannot be encoded, or that the Bloom filter does not have.
 // For any other it readies r for Lookup.
-func (l *Loader[K, V]) answerFromFilter(key K, r *pooledRead, a *answer[V]) bool {
+func (l *Loader[K, V]) answerFromFilter(key K, r *pooledRead, nested bool, a *answer[V]) bool {
 	a.err = l.keys.describe(key, r)
 	if a.err != nil {
 		return true
 	}
 	in := l.instance
-	if in.Filter == nil || !in.FilterRejects(r.redisKey, r.read.Hash, r.read.View.Tags, mono.Now()) {
+	if in.Filter == nil || !in.FilterRejects(r.redisKey, r.read.Hash, r.read.View.Tags, nested) {
 		r.read.View.Key = string(r.redisKey)
 		return false
 	}

@@ -4,19 +4,44 @@ import (
 	"context"
 	"slices"
 
+	"github.com/corral/corral/internal/depend"
 	"github.com/corral/corral/internal/flight"
 	"github.com/corral/corral/internal/tasks"
 )
 
-type bypassKey struct{}
+// callSetting is what a context says of the calls that are made with it.
+type callSetting struct {
+	load        *depend.Collector // the load whose function makes them, if any
+	transaction *transaction
+	bypass      bool
+}
+
+// settingOf takes one look through ctx, since every hit pays for it.
+func settingOf(ctx context.Context) callSetting {
+	switch found := ctx.Value(depend.ContextKey{}).(type) {
+	case *depend.Collector:
+		return callSetting{load: found}
+	case *callSetting:
+		return *found
+	}
+	return callSetting{}
+}
+
+func (s callSetting) on(ctx context.Context) context.Context {
+	return context.WithValue(ctx, depend.ContextKey{}, &s)
+}
+
+func (s callSetting) bypasses() bool { return s.bypass || s.transaction.isOpen() }
 
 // Bypass returns a context on which Get, GetInfo and GetMany call the load function directly, with
-// that context, and share and cache nothing. Use it inside a transaction, whose reads must see its
-// own writes and must not reach other callers. Such reads skip the guards: the transaction has its
+// that context, and share and cache nothing. [Transaction] does the same, for reads that must see
+// their transaction's writes and must not reach other callers. Such reads skip the guards: the transaction has its
 // connection already, and waiting for a slot while holding it could deadlock the pool.
-func Bypass(ctx context.Context) context.Context { return context.WithValue(ctx, bypassKey{}, true) }
-
-func bypassed(ctx context.Context) bool { return ctx.Value(bypassKey{}) != nil }
+func Bypass(ctx context.Context) context.Context {
+	setting := settingOf(ctx)
+	setting.bypass = true
+	return setting.on(ctx)
+}
 
 func (l *Loader[K, V]) loadDirectly(ctx context.Context, key K, a *answer[V]) {
 	if l.answerFromKeyCheck(key, a) {

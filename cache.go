@@ -16,9 +16,11 @@ package corral
 import (
 	"context"
 	"errors"
+	"sync/atomic"
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/corral/corral/internal/audit"
 	"github.com/corral/corral/internal/flight"
 	"github.com/corral/corral/internal/instance"
 	"github.com/corral/corral/internal/meter"
@@ -35,6 +37,10 @@ type Loader[K comparable, V any] struct {
 	source   *source[K, V]
 	local    *localTier[K] // nil without WithLocal
 	misses   *flight.Engine
+
+	mode       atomic.Uint32
+	auditShare float64
+	auditor    *audit.Auditor[K]
 }
 
 // New returns a Loader that caches what load returns, under a name that all its instances share.
@@ -75,10 +81,12 @@ func newLoader[K comparable, V any](
 	}
 	in := writer.instance
 	source.local = newLocalTier(c, in.Fence, keys.cloner)
-	return &Loader[K, V]{
+	l := &Loader[K, V]{
 		writer: writer, instance: in, meter: in.Meter, keys: keys, source: source, local: source.local,
-		misses: flight.New(c.flightConfig(in), source, in),
-	}, nil
+		misses: flight.New(c.flightConfig(in), source, in), auditShare: c.auditShare,
+	}
+	l.auditor = audit.New(in, l.auditSubject(), c.auditDelay)
+	return l, nil
 }
 
 // Get returns the value for key, from the cache or else from the load function. The value is the
@@ -99,26 +107,38 @@ func (l *Loader[K, V]) GetInfo(ctx context.Context, key K) (V, Info, error) {
 	return a.value, a.info, a.err
 }
 
-// get is the order of a read: memory, Redis, and then a flight, which takes the mutex or waits for
-// its holder, passes the guards, loads and fills. GetMany takes the same steps with many keys.
 func (l *Loader[K, V]) get(ctx context.Context, key K, a *answer[V]) {
 	a.err = l.instance.Usable(ctx)
 	if a.err != nil {
 		return
 	}
-	if bypassed(ctx) {
-		l.loadDirectly(ctx, key, a)
-		return
+	within := settingOf(ctx)
+	if within.load != nil {
+		l.writer.willBeRead(ctx, within.load, []K{key})
 	}
-	if l.answerFromMemory(ctx, key, a) {
+	switch {
+	case within.bypasses():
+		l.loadDirectly(ctx, key, a)
+	case Mode(l.mode.Load()) != ModeOn:
+		*a = l.readFromDatabase(ctx, []K{key}, flight.Get, within.load != nil)[key]
+	default:
+		l.read(ctx, key, within.load != nil, a)
+	}
+	a.passTo(within.load)
+}
+
+// read is the order of a read: memory, Redis, and then a flight, which takes the mutex or waits for
+// its holder, passes the guards, loads and fills. readMany takes the same steps with many keys.
+func (l *Loader[K, V]) read(ctx context.Context, key K, nested bool, a *answer[V]) {
+	if l.answerFromMemory(ctx, key, nested, a) {
 		return
 	}
 	r := newRead()
-	if l.answerFromFilter(key, r, a) {
+	if l.answerFromFilter(key, r, nested, a) {
 		r.release()
 		return
 	}
-	a.err = l.misses.Lookup(ctx, r.read.Alone())
+	a.err = l.misses.Lookup(ctx, r.read.Alone(), flight.Get)
 	if a.err != nil {
 		return
 	}
@@ -132,19 +152,17 @@ func (l *Loader[K, V]) get(ctx context.Context, key K, a *answer[V]) {
 	r.release()
 }
 
-// answerFromMemory tries the key check and the local tier.
-func (l *Loader[K, V]) answerFromMemory(ctx context.Context, key K, a *answer[V]) bool {
+// answerFromMemory tries the key check and the local tier. A read within a load skips the tier, which
+// hears of a write only after the load could have taken that write for past.
+func (l *Loader[K, V]) answerFromMemory(ctx context.Context, key K, skipTier bool, a *answer[V]) bool {
 	if l.keys.check != nil && l.answerFromKeyCheck(key, a) {
 		return true
 	}
-	if l.local == nil {
+	if l.local == nil || skipTier {
 		return false
 	}
 	now := mono.Now()
-	if !l.instance.Fleet.Trusted(now) {
-		return false
-	}
-	e := l.local.get(key, now)
+	e := l.currentLocal(key, now)
 	if e != nil {
 		l.answerFromLocal(ctx, key, e, now, false, a)
 	}
@@ -169,10 +187,12 @@ func (l *Loader[K, V]) answerFromRedis(ctx context.Context, key K, r *flight.Rea
 	if record.Null {
 		found = nil
 	}
-	kept := l.source.keep(key, found, r.Mark, deadlines, v.Left)
-	a.info = Info{Source: FromRedis, Age: ageAt(v.Now, record.LoadedAt), Stale: v.Now >= deadlines.Expires}
+	validity := r.Validity(deadlines)
+	kept := l.source.keep(key, found, &validity)
+	a.built.Set = r.Dependencies
+	a.info = redisInfo(record, deadlines, v.Now)
 	l.source.give(found, kept, a)
-	countHit(l.meter, meter.RedisHit, record.Null, a.info.Stale)
+	l.noteHit(meter.RedisHit, key, record.Null, a.info.Stale)
 	if found != nil && l.misses.WantsGoodKey(v.Now) {
 		l.misses.NoteGoodKey(l.keys.cloner.Clone(key), r)
 	}
@@ -194,6 +214,7 @@ func (l *Loader[K, V]) answerInOutage(ctx context.Context, key K, v *store.View,
 		return false
 	}
 	l.answerFromLocal(ctx, key, e, now, true, a)
+	a.built.Unproven = true
 	return true
 }
 
@@ -202,7 +223,7 @@ func (l *Loader[K, V]) answerFromFlight(result *flight.Result, a *answer[V]) {
 		a.err = result.Err
 		return
 	}
-	a.info = infoOf(result)
+	a.info, a.built = infoOf(result), result.Built
 	found, _ := result.Value.(*sharedValue[V])
 	l.source.give(found, !result.Uncopyable, a)
 }

@@ -20,6 +20,7 @@ import (
 //
 // An error that matches ErrPending means that the invalidation is queued in this process, and will
 // be delivered when Redis answers. A ctx that was cancelled before the call does not stop it.
+// Within a [Transaction], the invalidation waits for its end.
 func (l *Loader[K, V]) Invalidate(ctx context.Context, keys ...K) error {
 	return l.writer.Invalidate(ctx, keys...)
 }
@@ -45,10 +46,11 @@ type Invalidator[K comparable] struct {
 	detach    func()
 }
 
-var invalidatorOptions = []string{"WithPrefix", "WithKeyFunc", "WithRedisTimeout", "WithReplicaLag", "WithLogger", "WithObserver"}
+var invalidatorOptions = []string{"WithPrefix", "WithKeyFunc", "WithTags", "WithRedisTimeout", "WithReplicaLag", "WithLogger", "WithObserver"}
 
 // NewInvalidator returns an Invalidator for the Loaders called name. Of the options it uses WithPrefix,
-// WithKeyFunc (as WithKeyFunc[any]), WithRedisTimeout, WithReplicaLag, WithLogger and WithObserver.
+// WithKeyFunc (as WithKeyFunc[any]), WithTags (for DependsOn),
+// WithRedisTimeout, WithReplicaLag, WithLogger and WithObserver.
 // It takes the others, so that it can share Settings with a Loader, and logs that they have no effect.
 // If the Loaders give their keys other texts, its Invalidate says so in an error.
 func NewInvalidator[K comparable](rdb redis.UniversalClient, name string, options ...Option[K, any]) (*Invalidator[K], error) {
@@ -97,7 +99,7 @@ func (v *Invalidator[K]) Invalidate(ctx context.Context, keys ...K) error {
 		}
 		buf = encoded
 	}
-	return alongside(v.instance.Invalidate(ctx, fleet.Keys, texts), bad)
+	return alongside(invalidate(ctx, v.instance, fleet.Keys, texts), bad)
 }
 
 // InvalidateTags is [Loader.InvalidateTags].
@@ -111,12 +113,12 @@ func (v *Invalidator[K]) InvalidateTags(ctx context.Context, tags ...string) err
 			texts = append(texts, strings.Clone(tag)) // it may be queued
 		}
 	}
-	return alongside(v.instance.Invalidate(ctx, fleet.Tags, texts), bad)
+	return alongside(invalidate(ctx, v.instance, fleet.Tags, texts), bad)
 }
 
 // Clear is [Loader.Clear].
 func (v *Invalidator[K]) Clear(ctx context.Context) error {
-	return v.instance.Invalidate(ctx, fleet.All, []string{""})
+	return invalidate(ctx, v.instance, fleet.All, []string{""})
 }
 
 // Stats is [Loader.Stats]. Only the figures about invalidations and Redis move.

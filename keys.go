@@ -102,8 +102,8 @@ func (k *keyEncoder[K]) describe(key K, r *pooledRead) (err error) {
 
 // backgroundRead returns a read of the key that r describes, which may outlast r and its caller.
 func (k *keyEncoder[K]) backgroundRead(key K, r *pooledRead) *flight.Read {
-	read := &flight.Read{Hash: r.read.Hash}
-	read.View.Key, read.View.Tags = string(r.redisKey), r.read.View.Tags
+	read := new(flight.Read)
+	read.Hash, read.View.Key, read.View.Tags = r.read.Hash, string(r.redisKey), r.read.View.Tags
 	k.detach(key, read)
 	return read
 }

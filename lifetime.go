@@ -47,7 +47,7 @@ type lifetimes struct {
 func newLifetimes(c *config) *lifetimes { return &lifetimes{c, newJitter(c.jitter)} }
 
 // assign gives a loaded row its lifetime, in which zero stands for the Loader's own settings.
-func (t *lifetimes) assign(row *flight.Row, life Lifetime, replicaLagUntil int64) {
+func (t *lifetimes) assign(row *flight.Row, life Lifetime) {
 	c := t.config
 	if life.NoCache || life.TTL < 0 {
 		return
@@ -58,22 +58,25 @@ func (t *lifetimes) assign(row *flight.Row, life Lifetime, replicaLagUntil int64
 		return
 	}
 	row.Record.Stale, row.Record.Keep = millis(maxStale), millis(max(maxStale, c.staleOnError))
-	t.setTTL(row, Lifetime{TTL: ttl, MaxStale: maxStale}, replicaLagUntil)
+	t.setTTL(row, Lifetime{TTL: ttl, MaxStale: maxStale})
 }
 
-func (t *lifetimes) assignNull(row *flight.Row, replicaLagUntil int64) {
+func (t *lifetimes) assignNull(row *flight.Row) {
 	row.Record.Null = true
 	if t.config.nullTTL > 0 {
-		t.setTTL(row, Lifetime{TTL: t.config.nullTTL}, replicaLagUntil)
+		t.setTTL(row, Lifetime{TTL: t.config.nullTTL})
 	}
 }
 
-func (t *lifetimes) setTTL(row *flight.Row, life Lifetime, replicaLagUntil int64) {
+func (t *lifetimes) setTTL(row *flight.Row, life Lifetime) {
 	r := &row.Record
 	r.TTL = t.jitter.shorten(life.TTL).Milliseconds()
-	if replicaLagUntil > r.LoadedAt {
+	if row.FromStale {
+		r.TTL = 0 // it is no fresher than what it was built from
+	}
+	if row.HoldUntil > r.LoadedAt {
 		// The load may have read a replica that lacks the last write.
-		r.TTL, r.Stale, r.Keep = min(r.TTL, replicaLagUntil-r.LoadedAt), 0, 0
+		r.TTL, r.Stale, r.Keep = min(r.TTL, row.HoldUntil-r.LoadedAt), 0, 0
 	}
 	now := time.Now().UnixMilli()
 	row.Cacheable, row.Deadlines = r.Ends() > now, t.deadlines(r, life, now)

@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/corral/corral/internal/entry"
-	"github.com/corral/corral/internal/fence"
 	"github.com/corral/corral/internal/flight"
 	"github.com/corral/corral/internal/meter"
 	"github.com/corral/corral/internal/tasks"
@@ -121,10 +120,10 @@ func (s *source[K, V]) setValue(row *flight.Row, value V) {
 	}
 }
 
-func (s *source[K, V]) Encode(row *flight.Row, replicaLagUntil int64) error {
+func (s *source[K, V]) Encode(row *flight.Row) error {
 	shared, found := row.Value.(*sharedValue[V])
 	if !found {
-		s.lifetimes.assignNull(row, replicaLagUntil)
+		s.lifetimes.assignNull(row)
 		return nil
 	}
 	var life Lifetime
@@ -144,7 +143,7 @@ func (s *source[K, V]) Encode(row *flight.Row, replicaLagUntil int64) error {
 			fmt.Errorf("%d bytes; the limit is %d", len(payload), maxValueSize))
 	default:
 		pack(&row.Record, payload)
-		s.lifetimes.assign(row, life, replicaLagUntil)
+		s.lifetimes.assign(row, life)
 	}
 	return nil
 }
@@ -180,12 +179,12 @@ func (s *source[K, V]) Decode(key any, record *entry.Record, now int64) (any, fl
 
 // keep puts a value, or nil for a missing row, in the local tier, and reports whether it did. Nobody
 // may change the value afterwards.
-func (s *source[K, V]) keep(key K, found *sharedValue[V], mark fence.Mark, d flight.Deadlines, left time.Duration) bool {
+func (s *source[K, V]) keep(key K, found *sharedValue[V], validity *flight.Validity) bool {
 	if s.local == nil {
 		return false
 	}
 	if found == nil {
-		return s.local.put(key, new(localEntry), mark, d, left)
+		return s.local.put(key, new(localEntry), validity)
 	}
 	// One allocation, so that a hit finds the value beside its entry.
 	both := &struct {
@@ -193,12 +192,12 @@ func (s *source[K, V]) keep(key K, found *sharedValue[V], mark fence.Mark, d fli
 		shared sharedValue[V]
 	}{shared: *found}
 	both.entry.value, both.entry.bytes = &both.shared, s.codec.size(&both.shared)
-	return s.local.put(key, &both.entry, mark, d, left)
+	return s.local.put(key, &both.entry, validity)
 }
 
-func (s *source[K, V]) Keep(key, value any, mark fence.Mark, d flight.Deadlines, left time.Duration) {
+func (s *source[K, V]) Keep(key, value any, validity flight.Validity) {
 	found, _ := value.(*sharedValue[V])
-	s.keep(key.(K), found, mark, d, left)
+	s.keep(key.(K), found, &validity)
 }
 
 func (s *source[K, V]) Drop(key any) {

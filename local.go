@@ -9,6 +9,7 @@ import (
 
 	"github.com/maypok86/otter/v2"
 
+	"github.com/corral/corral/internal/depend"
 	"github.com/corral/corral/internal/fence"
 	"github.com/corral/corral/internal/flight"
 	"github.com/corral/corral/internal/keytext"
@@ -65,6 +66,7 @@ type localEntry struct {
 	mark                           fence.Mark
 	loaded, refresh, expires, ends time.Duration
 	nextRefresh                    atomic.Int64
+	dependencies                   *depend.Local // nil if it has none
 	bytes                          int
 	value                          any // a *sharedValue[V], or nil for a missing row
 }
@@ -103,28 +105,32 @@ func newBoundedCache[K comparable](entries int, bytes int64) *otter.Cache[K, *lo
 	})
 }
 
-// get returns key's entry, unless that has ended or been invalidated.
+// get returns key's entry, unless that has ended or is known to have been invalidated.
 func (t *localTier[K]) get(key K, now time.Duration) *localEntry {
 	e, ok := t.rows.GetIfPresent(key)
 	if !ok {
 		e, ok = t.nulls.GetIfPresent(key)
 	}
-	if !ok || now >= e.ends || !t.fence.Stands(&e.mark) {
+	if !ok || now >= e.ends || !t.fence.Stands(&e.mark) || e.dependencies != nil && !e.dependencies.Stands() {
 		return nil
 	}
 	return e
 }
 
-// put completes and stores e, unless its key has been invalidated since mark, and reports whether it did.
-func (t *localTier[K]) put(key K, e *localEntry, mark fence.Mark, d flight.Deadlines, left time.Duration) bool {
-	if !t.fence.Stands(&mark) {
+// put completes and stores e, unless its key has been invalidated since it was fetched, and reports whether it did.
+func (t *localTier[K]) put(key K, e *localEntry, validity *flight.Validity) bool {
+	if !t.fence.Stands(&validity.Mark) {
 		return false
 	}
 	const otterNode = 96
-	own := otterNode + int(reflect.TypeFor[localEntry]().Size()+reflect.TypeFor[K]().Size()) + t.cloner.StringBytes(key) + mark.Bytes()
-	e.mark = mark
+	own := otterNode + int(reflect.TypeFor[localEntry]().Size()+reflect.TypeFor[K]().Size()) + t.cloner.StringBytes(key) + validity.Mark.Bytes()
+	e.mark = validity.Mark
+	if validity.Dependencies != nil {
+		e.dependencies = validity.Dependencies.Local
+		own += e.dependencies.Bytes()
+	}
 	e.bytes += own + own/8 // the allocator rounds sizes up
-	e.setDeadlines(d, left)
+	e.setDeadlines(validity.Deadlines, validity.Left)
 	into, other := t.rows, t.nulls
 	if e.value == nil {
 		into, other = other, into
@@ -156,11 +162,29 @@ func (e *localEntry) takeRefreshTurn(now time.Duration) bool {
 	return int64(now) >= next && e.nextRefresh.CompareAndSwap(next, int64(now+localRefreshSpacing))
 }
 
+// currentLocal returns key's entry in the local tier, if every invalidation that could concern it has arrived.
+func (l *Loader[K, V]) currentLocal(key K, now time.Duration) *localEntry {
+	if !l.instance.Fleet.Trusted(now) {
+		return nil
+	}
+	e := l.local.get(key, now)
+	// The marks are asked again: a renewal that reveals a gap voids them before it extends the trust.
+	if e != nil && e.dependencies != nil && (!e.dependencies.Trusted(now) || !e.dependencies.Stands()) {
+		return nil
+	}
+	return e
+}
+
+func (e *localEntry) info(now time.Duration) Info {
+	return Info{Source: FromLocal, Age: max(0, now-e.loaded), Stale: now >= e.expires}
+}
+
 func (l *Loader[K, V]) answerFromLocal(ctx context.Context, key K, e *localEntry, now time.Duration, inOutage bool, a *answer[V]) {
 	found, _ := e.value.(*sharedValue[V])
-	a.info = Info{Source: FromLocal, Age: max(0, now-e.loaded), Stale: inOutage || now >= e.expires}
+	a.info = e.info(now)
+	a.info.Stale = a.info.Stale || inOutage
 	l.source.give(found, true, a)
-	countHit(l.meter, meter.LocalHit, found == nil, a.info.Stale)
+	l.noteHit(meter.LocalHit, key, found == nil, a.info.Stale)
 	if now < e.refresh {
 		return
 	}

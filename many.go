@@ -5,6 +5,7 @@ import (
 	"errors"
 	"sync"
 
+	"github.com/corral/corral/internal/depend"
 	"github.com/corral/corral/internal/flight"
 )
 
@@ -19,15 +20,30 @@ func (l *Loader[K, V]) GetMany(ctx context.Context, keys []K) (map[K]V, error) {
 	if err := l.instance.Usable(ctx); err != nil {
 		return nil, err
 	}
-	out := collector[K, V]{rows: make(map[K]V, len(keys)), notFound: l.source.notFound}
-	if bypassed(ctx) {
-		l.loadManyDirectly(ctx, keys, &out)
-		return out.finish()
+	within := settingOf(ctx)
+	if within.load != nil {
+		l.writer.willBeRead(ctx, within.load, keys)
 	}
-	batch, call := readBatches.Get().(*readBatch), flight.Call{Policy: flight.GetMany}
+	out := collector[K, V]{rows: make(map[K]V, len(keys)), notFound: l.source.notFound, load: within.load}
+	switch {
+	case within.bypasses():
+		l.loadManyDirectly(ctx, keys, &out)
+	case Mode(l.mode.Load()) != ModeOn:
+		for key, a := range l.readFromDatabase(ctx, keys, flight.GetMany, within.load != nil) {
+			out.add(key, &a)
+		}
+	default:
+		l.readMany(ctx, keys, flight.GetMany, within.load != nil, &out)
+	}
+	return out.finish()
+}
+
+// readMany gives out an answer for each key.
+func (l *Loader[K, V]) readMany(ctx context.Context, keys []K, policy flight.Policy, nested bool, out *collector[K, V]) {
+	batch, call := readBatches.Get().(*readBatch), flight.Call{Policy: policy}
 	for i, key := range keys {
 		var a answer[V]
-		if l.answerFromMemory(ctx, key, &a) || l.answerFromFilter(key, batch.next(), &a) {
+		if l.answerWithoutRedis(ctx, key, batch.next(), policy, nested, &a) {
 			out.add(key, &a)
 		} else {
 			batch.add(i)
@@ -35,26 +51,41 @@ func (l *Loader[K, V]) GetMany(ctx context.Context, keys []K) (map[K]V, error) {
 		if len(batch.reads) < lookupSize && i < len(keys)-1 {
 			continue
 		}
-		if err := l.resolve(ctx, keys, batch, &call, &out); err != nil {
+		if err := l.resolve(ctx, keys, batch, &call, out); err != nil {
 			out.failRest(keys[i+1:], err)
-			return out.finish()
+			return
 		}
 		batch.reset()
 	}
 	readBatches.Put(batch)
-	return out.finish()
+}
+
+// answerWithoutRedis takes the steps before Lookup. If they give no answer, r is ready for it.
+func (l *Loader[K, V]) answerWithoutRedis(ctx context.Context, key K, r *pooledRead, policy flight.Policy, nested bool, a *answer[V]) bool {
+	if l.answerFromMemory(ctx, key, nested || policy.Uncached, a) {
+		return true
+	}
+	if !policy.Uncached {
+		return l.answerFromFilter(key, r, nested, a)
+	}
+	a.err = l.keys.describe(key, r)
+	r.read.View.Key = string(r.redisKey)
+	return a.err != nil
 }
 
 // resolve gives out an answer for each read of the batch. Those that an error cuts short get that error.
 func (l *Loader[K, V]) resolve(ctx context.Context, keys []K, batch *readBatch, call *flight.Call, out *collector[K, V]) error {
-	err := l.misses.Lookup(ctx, batch.reads)
+	err := l.misses.Lookup(ctx, batch.reads, call.Policy)
 	for i, r := range batch.reads {
 		key, a := keys[batch.places[i]], answer[V]{err: err}
-		if err != nil || l.answerFromRedis(ctx, key, r, &a) {
+		switch {
+		case err == nil && call.Uncached:
+			l.keys.detach(key, r)
+		case err != nil || l.answerFromRedis(ctx, key, r, &a):
 			out.add(key, &a)
-		} else {
-			batch.missed = append(batch.missed, r)
+			continue
 		}
+		batch.missed = append(batch.missed, r)
 	}
 	if len(batch.missed) == 0 {
 		return err
@@ -108,10 +139,16 @@ type collector[K comparable, V any] struct {
 	rows     map[K]V
 	failed   KeyErrors[K]
 	notFound error
+	load     *depend.Collector // whose function is the caller, if any
+	// whole, if set, gets the answers instead.
+	whole map[K]answer[V]
 }
 
 func (c *collector[K, V]) add(key K, a *answer[V]) {
+	a.passTo(c.load)
 	switch {
+	case c.whole != nil:
+		c.whole[key] = *a
 	case a.err == nil:
 		c.rows[key] = a.value
 	case !errors.Is(a.err, c.notFound):

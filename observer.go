@@ -89,6 +89,8 @@ const (
 	EventBreakerOpen
 	EventBreakerClose
 	EventBloomBuild
+	EventAudit
+	EventAuditMismatch
 )
 
 // EventKinds lists every kind of event.

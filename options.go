@@ -50,6 +50,8 @@ type config struct {
 	redisTimeout        time.Duration
 	maxLoads, batchSize int
 	prefix              string
+	auditShare          float64
+	auditDelay          time.Duration
 	mutexOff            bool
 	sharedValues        bool
 	local               localConfig
@@ -80,7 +82,7 @@ const unset = time.Duration(math.MinInt64)
 func configure[K comparable, V any](name string, options []Option[K, V]) (*config, error) {
 	c := &config{
 		ttl: 10 * time.Minute, nullTTL: unset, jitter: 0.1, earlyRefresh: 0.2,
-		lease: 3 * time.Second, maxWait: unset, firstPoll: flight.FirstPoll,
+		lease: 3 * time.Second, maxWait: unset, firstPoll: flight.FirstPoll, auditDelay: uncertainHold,
 		maxLoads: 64, batchSize: 100, loadTimeout: 10 * time.Second, redisTimeout: 200 * time.Millisecond,
 		logger: slog.Default(),
 	}

@@ -3,13 +3,11 @@ package corral_test
 import (
 	"context"
 	"errors"
-	"slices"
 	"sync"
 	"testing"
 	"time"
 
 	"github.com/go-sql-driver/mysql"
-	"github.com/redis/go-redis/v9"
 
 	"github.com/corral/corral"
 )
@@ -99,7 +97,8 @@ func TestALoadThatHasStartedIsCached(t *testing.T) {
 func TestAWithdrawnLeaseIsNoEmptyLease(t *testing.T) {
 	w := simpleWorld(t)
 	busy, _ := w.busyInstance()
-	rdb, hook := w.connect(), &beforeRead{spy: new(spy), key: w.key(1), asks: make(chan chan struct{})}
+	rdb, hook := w.connect(), &beforeCommand{spy: new(spy), name: "mget", arg: w.key(1), asks: make(chan chan struct{})}
+	hook.armed.Store(true)
 	rdb.AddHook(hook)
 	waiter := w.instanceOn(rdb, corral.WithMaxWait(time.Hour))
 	var reply <-chan reply
@@ -248,35 +247,4 @@ func TestAGuardStopsWaitingWhenTheCallersHaveLeft(t *testing.T) {
 	cancel()
 	w.is(receive(t, ended), corral.ErrOverloaded)
 	equal(w, "loads", w.db.loadsOf(1), 0)
-}
-
-// beforeRead holds each read of a key from Redis, until the test closes the channel that it sends.
-type beforeRead struct {
-	*spy
-	key  string
-	asks chan chan struct{}
-}
-
-func (h *beforeRead) hold(cmds ...redis.Cmder) {
-	for _, cmd := range cmds {
-		if cmd.Name() == "mget" && slices.Contains(cmd.Args(), any(h.key)) {
-			proceed := make(chan struct{})
-			h.asks <- proceed
-			<-proceed
-		}
-	}
-}
-
-func (h *beforeRead) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
-	return func(ctx context.Context, cmd redis.Cmder) error {
-		h.hold(cmd)
-		return next(ctx, cmd)
-	}
-}
-
-func (h *beforeRead) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
-	return func(ctx context.Context, cmds []redis.Cmder) error {
-		h.hold(cmds...)
-		return next(ctx, cmds)
-	}
 }

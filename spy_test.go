@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"github.com/redis/go-redis/v9"
 )
@@ -55,4 +56,37 @@ func (s *spy) count(text string) (n int) {
 		}
 	}
 	return n
+}
+
+// beforeCommand holds each command with that name and argument while it is armed, until the test
+// closes the channel that it sends.
+type beforeCommand struct {
+	*spy
+	name, arg string
+	armed     atomic.Bool
+	asks      chan chan struct{}
+}
+
+func (h *beforeCommand) hold(cmds ...redis.Cmder) {
+	for _, cmd := range cmds {
+		if h.armed.Load() && cmd.Name() == h.name && slices.Contains(cmd.Args(), any(h.arg)) {
+			proceed := make(chan struct{})
+			h.asks <- proceed
+			<-proceed
+		}
+	}
+}
+
+func (h *beforeCommand) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
+	return func(ctx context.Context, cmd redis.Cmder) error {
+		h.hold(cmd)
+		return next(ctx, cmd)
+	}
+}
+
+func (h *beforeCommand) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
+	return func(ctx context.Context, cmds []redis.Cmder) error {
+		h.hold(cmds...)
+		return next(ctx, cmds)
+	}
 }

@@ -35,14 +35,16 @@ type Stats struct {
 	NullsOverBudget uint64 // nulls not stored, because the fleet has written too many
 	DamagedEntries  uint64 // entries that could not be read, and were loaded again
 
-	Invalidations uint64 // keys, tags and clears
-	PendingCalls  uint64 // invalidating calls that returned ErrPending
-	RedisErrors   uint64 // reads, claims and fills that Redis failed or refused
-	RedisDowns    uint64 // times that a Redis node's breaker opened
-	RedisUps      uint64 // times that one closed
-	BreakerOpens  uint64 // times that the database's breaker opened
-	BreakerCloses uint64 // times that it closed
-	BloomBuilds   uint64 // scans for the Bloom filter by this instance
+	Invalidations   uint64 // keys, tags and clears
+	PendingCalls    uint64 // invalidating calls that returned ErrPending
+	RedisErrors     uint64 // reads, claims and fills that Redis failed or refused
+	RedisDowns      uint64 // times that a Redis node's breaker opened
+	RedisUps        uint64 // times that one closed
+	BreakerOpens    uint64 // times that the database's breaker opened
+	BreakerCloses   uint64 // times that it closed
+	BloomBuilds     uint64 // scans for the Bloom filter by this instance
+	Audits          uint64 // hits that were compared with the database
+	AuditMismatches uint64 // cached values that were found wrong, and repaired
 
 	// LoadTime is the time spent in Loads, and LoadTimes its distribution.
 	LoadTime  time.Duration

@@ -77,6 +77,9 @@ func (l *Loader[K, V]) Refresh(ctx context.Context, keys Keys[K]) error {
 	return newWarmer(l.instance, l.misses, l.keys, flight.Refresh).run(ctx, keys)
 }
 
+// news is keys that the fleet has yet to hear of. Values that were built from the changed ones are invalidated.
+type news struct{ changed, unchanged []uint64 }
+
 // warmer is one Warm or Refresh.
 type warmer[K comparable] struct {
 	instance *instance.Instance
@@ -88,7 +91,7 @@ type warmer[K comparable] struct {
 	progress    Progress
 	report      func(Progress)
 	failed      KeyErrors[K]
-	unannounced []uint64 // keys that the fleet has yet to hear of
+	unannounced news
 }
 
 func newWarmer[K comparable](in *instance.Instance, misses *flight.Engine, keys *keyEncoder[K], policy flight.Policy) *warmer[K] {
@@ -174,7 +177,7 @@ func (w *warmer[K]) loadChunk(ctx context.Context, keys []K) error {
 	if err := w.misses.Ensure(ctx, reads, w.policy); err != nil {
 		return err
 	}
-	var news []uint64
+	var found news
 	for _, r := range reads {
 		exists := r.Result.Value != nil
 		if err := cmp.Or(r.Result.Err, r.Result.Unstored); err != nil {
@@ -185,15 +188,18 @@ func (w *warmer[K]) loadChunk(ctx context.Context, keys []K) error {
 		if !exists {
 			done.Missing++
 		}
-		if w.policy.Reload || exists && !w.inFilter(r.Hash) {
-			news = append(news, r.Hash)
+		switch {
+		case w.policy.Reload && !r.Result.Unchanged:
+			found.changed = append(found.changed, r.Hash)
+		case w.policy.Reload || exists && !w.inFilter(r.Hash):
+			found.unchanged = append(found.unchanged, r.Hash)
 		}
 	}
-	news, err := w.count(done, failed, news)
+	due, err := w.count(done, failed, found)
 	if err != nil {
 		return w.instance.Meter.Wrap("warming", err)
 	}
-	return w.announce(news)
+	return w.announce(due)
 }
 
 func (w *warmer[K]) inFilter(hash uint64) bool {
@@ -202,29 +208,31 @@ func (w *warmer[K]) inFilter(hash uint64) bool {
 }
 
 // count adds up one chunk, and returns keys to announce when there are enough.
-func (w *warmer[K]) count(done Progress, failed KeyErrors[K], news []uint64) (due []uint64, err error) {
+func (w *warmer[K]) count(done Progress, failed KeyErrors[K], found news) (due news, err error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	p := &w.progress
 	p.Done, p.Missing, p.Failed = p.Done+done.Done, p.Missing+done.Missing, p.Failed+done.Failed
 	maps.Copy(w.failed, failed)
-	w.unannounced = append(w.unannounced, news...)
+	all := &w.unannounced
+	all.changed, all.unchanged = append(all.changed, found.changed...), append(all.unchanged, found.unchanged...)
 	if w.report != nil {
 		w.report(*p)
 	}
 	if len(w.failed) >= maxFailedKeys {
-		return nil, fmt.Errorf("gave up after %d keys, of which %d failed", p.Done, p.Failed)
+		return news{}, fmt.Errorf("gave up after %d keys, of which %d failed", p.Done, p.Failed)
 	}
-	if len(w.unannounced) >= announceBatch {
-		due, w.unannounced = w.unannounced, nil
+	if len(all.changed)+len(all.unchanged) >= announceBatch {
+		due, *all = *all, news{}
 	}
 	return due, nil
 }
 
 // announce adds keys to every Bloom filter and, after a reload, drops them from every local tier.
-func (w *warmer[K]) announce(hashes []uint64) error {
+func (w *warmer[K]) announce(n news) error {
+	kind := fleet.Found
 	if w.policy.Reload {
-		return w.instance.Announce(fleet.Reloaded, hashes)
+		kind = fleet.Reloaded
 	}
-	return w.instance.Announce(fleet.Found, hashes)
+	return cmp.Or(w.instance.Announce(fleet.Keys, n.changed), w.instance.Announce(kind, n.unchanged))
 }

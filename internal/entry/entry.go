@@ -68,6 +68,9 @@ type Record struct {
 	Stale      int64 // past the TTL, how long it is served while being rebuilt
 	Keep       int64 // past the TTL, how long it stays in Redis
 	Payload    string
+	// Dependencies, unless empty, is stored before the payload, with its size. Only the shape tells that a
+	// record has any, so Parse leaves them in the payload.
+	Dependencies string
 }
 
 // Expires returns the logical expiry in Unix milliseconds.
@@ -146,7 +149,7 @@ func (r *Record) parse(text string) (rest string, ok bool) {
 func Encode(h *Header, records ...Record) []byte {
 	size := HeaderSize
 	for i := range records {
-		size += recordFixedSize + 3*binary.MaxVarintLen64 + len(records[i].Payload)
+		size += recordFixedSize + 3*binary.MaxVarintLen64 + len(records[i].Payload) + len(records[i].Dependencies)
 	}
 	b := append(make([]byte, 0, size), magic...)
 	b = append(b, choose(h.Leased, leased, unset))
@@ -168,10 +171,25 @@ func (r *Record) appendTo(b []byte) []byte {
 		b = binary.BigEndian.AppendUint64(b, word)
 	}
 	b = AppendTime(b, r.LoadedAt)
-	for _, span := range [...]int64{r.TTL, r.Stale, r.Keep, int64(len(r.Payload))} {
+	var room [binary.MaxVarintLen64]byte
+	sizeOfDependencies := room[:0]
+	if r.Dependencies != "" {
+		sizeOfDependencies = binary.AppendUvarint(sizeOfDependencies, uint64(len(r.Dependencies)))
+	}
+	size := len(sizeOfDependencies) + len(r.Dependencies) + len(r.Payload)
+	for _, span := range [...]int64{r.TTL, r.Stale, r.Keep, int64(size)} {
 		b = binary.AppendUvarint(b, uint64(span))
 	}
-	return append(b, r.Payload...)
+	return append(append(append(b, sizeOfDependencies...), r.Dependencies...), r.Payload...)
+}
+
+// CutSized splits text after a varint and that many bytes, and returns those bytes.
+func CutSized(text string) (sized, rest string, ok bool) {
+	size, width := binary.Uvarint([]byte(text[:min(len(text), binary.MaxVarintLen64)]))
+	if width <= 0 || size > uint64(len(text)-width) {
+		return "", "", false
+	}
+	return text[width:][:size], text[width:][size:], true
 }
 
 func choose(condition bool, yes, no byte) byte {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/corral/corral/internal/changelog"
 	"github.com/corral/corral/internal/entry"
 	"github.com/corral/corral/internal/fleet"
 	"github.com/corral/corral/internal/mono"
@@ -39,13 +40,13 @@ func (s *Shared) startBuild(view *store.View) {
 		return
 	}
 	// The log comes first: a row that the scan misses is then one whose write the log has.
-	head, err := s.readLog(noHashes, true)
+	head, err := s.readLog(changelog.NoWords, true)
 	if err != nil {
 		s.store.Settle([]*store.Lease{&b.lease})
 		return
 	}
 	b.bits = newBits(s.nextCapacity(b.previous), s.FalsePositives)
-	b.bits.builtAt, b.bits.logID, b.bits.start, b.bits.through = view.Now, head.id, head.last, head.last
+	b.bits.builtAt, b.bits.logID, b.bits.start, b.bits.through = view.Now, head.ID, head.Last, head.Last
 	s.next.Store(b.bits)
 
 	var ctx context.Context
@@ -110,7 +111,7 @@ func (s *Shared) advanceBuild() {
 	select {
 	case <-b.done:
 	default:
-		if err := s.catchUp(b.bits); errors.Is(err, errLogLost) {
+		if err := s.catchUp(b.bits); errors.Is(err, changelog.ErrLost) {
 			s.endBuild()
 		}
 		return
@@ -120,7 +121,7 @@ func (s *Shared) advanceBuild() {
 		return
 	}
 	if err := s.promote(b.bits); err != nil {
-		if errors.Is(err, errLogLost) {
+		if errors.Is(err, changelog.ErrLost) {
 			s.endBuild()
 		}
 		return

@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/corral/corral/internal/changelog"
 	"github.com/corral/corral/internal/fleet"
 	"github.com/corral/corral/internal/mono"
 	"github.com/corral/corral/internal/store"
@@ -106,6 +107,14 @@ func (s *Shared) Rejects(hash uint64, tags []uint64, now time.Duration) bool {
 	return b != nil && !b.has(hash) && !slices.ContainsFunc(tags, b.has) && s.current.Load() == b
 }
 
+// LogID returns the id of the change log that the filter in force follows, or zero.
+func (s *Shared) LogID() uint64 {
+	if b := s.current.Load(); b != nil {
+		return b.logID
+	}
+	return 0
+}
+
 // Apply takes a message from the fleet.
 func (s *Shared) Apply(m fleet.Message) {
 	switch m.Kind {
@@ -171,7 +180,7 @@ func (s *Shared) sync() {
 	s.withdrawIfRowHidden()
 	if b := s.current.Load(); b != nil {
 		err := s.catchUp(b)
-		if errors.Is(err, errLogLost) {
+		if errors.Is(err, changelog.ErrLost) {
 			s.current.Store(nil)
 			s.Opened(err)
 		} else if err != nil {
@@ -190,7 +199,7 @@ func (s *Shared) sync() {
 	if m, ok := parseManifest(view.Record()); ok && m.id != s.unusable {
 		if b := s.current.Load(); b == nil || b.id != m.id {
 			err := s.adopt(&m, view.Record().LoadedAt)
-			if errors.Is(err, errLogLost) || errors.Is(err, errSnapshotLost) {
+			if errors.Is(err, changelog.ErrLost) || errors.Is(err, errSnapshotLost) {
 				s.unusable = m.id
 			} else if err != nil {
 				return

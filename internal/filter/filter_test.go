@@ -8,6 +8,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/corral/corral/internal/changelog"
 	"github.com/corral/corral/internal/fleet"
 	"github.com/corral/corral/internal/keyspace"
 	"github.com/corral/corral/internal/link"
@@ -134,7 +135,7 @@ func TestNewPrimaryWithAShorterLogCostsNoScan(t *testing.T) {
 	rdb := redisFor(t)
 	in := newInstance(t, rdb)
 	in.step()
-	key := in.store.Space.Home(logName)
+	key := changelog.Key(in.store.Space)
 	replicated := rdb.Get(t.Context(), key).Val()
 	in.log(fleet.Keys, 500, 501)
 	in.step()

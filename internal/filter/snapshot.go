@@ -10,6 +10,7 @@ import (
 	"github.com/cespare/xxhash/v2"
 	"github.com/puzpuzpuz/xsync/v4"
 
+	"github.com/corral/corral/internal/changelog"
 	"github.com/corral/corral/internal/entry"
 	"github.com/corral/corral/internal/link"
 )
@@ -103,10 +104,10 @@ func (s *Shared) download(m *manifest, builtAt int64) (*bits, error) {
 		logID: m.logID, start: int64(m.start), through: int64(m.through), mu: xsync.NewRBMutex(),
 	}
 	b.keys.Store(m.keys)
-	if head, err := s.readLog(noHashes, false); err != nil {
+	if head, err := s.readLog(changelog.NoWords, false); err != nil {
 		return nil, err
-	} else if !head.covers(b) {
-		return nil, errLogLost
+	} else if !b.canFollow(head) {
+		return nil, changelog.ErrLost
 	}
 	if _, err := s.readPiece(m, m.pieces()-1); err != nil {
 		return nil, err

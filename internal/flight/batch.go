@@ -51,7 +51,7 @@ func (e *Engine) batchClassOf(f *flight) batchClass {
 		return alone
 	}
 	// Failures on other instances may be theirs, not the key's.
-	failures := max(min(f.view.Failures(), uint8(suspect)), e.failing.last(f.demand.Hash).count)
+	failures := max(min(f.seen.View.Failures(), uint8(suspect)), e.failing.last(f.demand.Hash).count)
 	return batchClass(min(failures, uint8(alone)))
 }
 

@@ -28,7 +28,7 @@ var (
 func (e *Engine) claim(flights []*flight) {
 	leases := make([]*store.Lease, 0, len(flights))
 	for _, f := range flights {
-		f.lease.Reset(&f.view)
+		f.lease.Reset(&f.seen.View)
 		e.claimOrWait(f)
 		if f.state == claiming {
 			leases = append(leases, &f.lease)
@@ -45,7 +45,7 @@ func (e *Engine) claim(flights []*flight) {
 
 // claimOrWait leaves f in the claiming state only if it should try for the mutex now.
 func (e *Engine) claimOrWait(f *flight) {
-	held := f.view.Holder() != 0
+	held := f.seen.View.Holder() != 0
 	switch {
 	case e.instance.Closed():
 		f.result.Err, f.state = instance.ErrClosed, finished
@@ -56,9 +56,9 @@ func (e *Engine) claimOrWait(f *flight) {
 		e.loadWithoutLease(f, errNoLease)
 	case e.flights.others(f) >= maxLoadsPerKey:
 		f.state = waiting
-	case f.view.Err != nil:
-		e.loadWithoutLease(f, f.view.Err)
-	case e.failing.backingOffWithFleet(f.demand.Hash, &f.view):
+	case f.seen.View.Err != nil:
+		e.loadWithoutLease(f, f.seen.View.Err)
+	case e.failing.backingOffWithFleet(f.demand.Hash, &f.seen.View):
 		e.refuse(f)
 	case held && f.wait.worthwhile(e.config.MaxWait):
 		f.state = waiting
@@ -81,21 +81,21 @@ func (e *Engine) afterClaim(f *flight) {
 		f.state = queued
 	default: // lost, or unanswered: the next look tells whether Redis is there
 		f.wait.lostClaims++
-		f.wait.justLost, f.view.Contested, f.state = true, true, waiting
+		f.wait.justLost, f.seen.View.Contested, f.state = true, true, waiting
 	}
 }
 
 // loadWithoutLease sends f to the database with nothing to store its row under, if that is of any use.
 func (e *Engine) loadWithoutLease(f *flight, why error) {
 	switch {
-	case f.policy.Background:
+	case f.policy.Background && !f.policy.Uncached:
 		f.result.Err, f.result.inconclusive, f.state = e.meter.Wrap("taking the mutex", why), true, finished
 	case e.failing.backingOff(f.demand.Hash):
 		e.refuse(f)
 	case !f.wait.gathered && e.flights.others(f) > 0:
 		f.wait.gathered, f.state = true, waiting
 	default:
-		f.lease.Reset(&f.view)
+		f.lease.Reset(&f.seen.View)
 		f.lease.Err, f.state = why, queued
 	}
 }

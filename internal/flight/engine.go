@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/corral/corral/internal/admit"
+	"github.com/corral/corral/internal/depend"
 	"github.com/corral/corral/internal/entry"
 	"github.com/corral/corral/internal/fence"
 	"github.com/corral/corral/internal/instance"
@@ -23,13 +24,12 @@ type Source interface {
 	Load(ctx context.Context, row *Row) error
 	// LoadBatch calls the batch function, and sets the Value or Unsure of each row.
 	LoadBatch(ctx context.Context, rows []Row) error
-	// Encode readies a loaded row for its callers and for Redis. Record.LoadedAt is set.
-	Encode(row *Row, replicaLagUntil int64) error
+	// Encode readies a loaded row for its callers and for Redis.
+	Encode(row *Row) error
 	// Decode reads a record at the Unix millisecond now, and reports whether it was sound.
 	Decode(key any, record *entry.Record, now int64) (value any, _ Deadlines, ok bool)
-	// Keep puts a value in the local tier, if there is one. mark is from before the value was fetched.
-	// left, if positive, is the longest that it may stay.
-	Keep(key, value any, mark fence.Mark, _ Deadlines, left time.Duration)
+	// Keep puts a value in the local tier, if there is one.
+	Keep(key, value any, _ Validity)
 	// Drop takes a key out of the local tier.
 	Drop(key any)
 }
@@ -41,7 +41,12 @@ type Row struct {
 	// Unsure marks a key that a batch left out in a way that does not prove it absent.
 	Unsure bool
 
-	// Encode sets the rest. Record and Deadlines count only if the row is Cacheable.
+	// HoldUntil is the Unix millisecond until which the load may have read an old row, as from a replica.
+	HoldUntil int64
+	// FromStale says that it was built from another Loader's stale answer.
+	FromStale bool
+
+	// Encode sets the rest, but for Record.LoadedAt. Record and Deadlines count only if the row is Cacheable.
 	Record                entry.Record
 	Deadlines             Deadlines
 	Cacheable, Uncopyable bool
@@ -54,6 +59,17 @@ type Deadlines struct {
 	Expires  int64 // from here it is stale
 	Ends     int64 // from here it is not served
 	Fallback int64 // until here it stands in for a load that fails
+}
+
+// Validity says how long a copy in the local tier may be served.
+type Validity struct {
+	Deadlines
+	// Left, if positive, is how long its key has left in Redis.
+	Left time.Duration
+	// Mark is from before the value was fetched.
+	Mark fence.Mark
+	// Dependencies is nil if it has none.
+	Dependencies *depend.Set
 }
 
 // Config is a Loader's options, as far as they concern a miss.

@@ -33,7 +33,7 @@ func (e *Engine) ChunkSize(policy Policy) int {
 // Fetch gives a Result to each of reads, which Lookup has left without an answer. If ctx ends it returns
 // ctx's error, and some may have none. It overwrites the slice.
 func (e *Engine) Fetch(ctx context.Context, reads []*Read, call *Call) error {
-	if !call.Background {
+	if !call.Background && !call.Uncached {
 		e.meter.Count(meter.Miss, len(reads))
 	}
 	if e.config.Patience > 0 && call.patienceEnds.IsZero() {
@@ -45,7 +45,7 @@ func (e *Engine) Fetch(ctx context.Context, reads []*Read, call *Call) error {
 		}
 		// A read whose flight was not new enough for it starts again.
 		reads = slices.DeleteFunc(reads, func(r *Read) bool { return r.Result != nil })
-		if err := e.lookup(ctx, reads); err != nil {
+		if err := e.lookup(ctx, reads, call.Policy); err != nil {
 			return err
 		}
 		reads = e.takeCached(reads, call.Policy)
@@ -55,7 +55,7 @@ func (e *Engine) Fetch(ctx context.Context, reads []*Read, call *Call) error {
 
 // Ensure is Lookup and Fetch for background work.
 func (e *Engine) Ensure(ctx context.Context, reads []*Read, policy Policy) error {
-	if err := e.Lookup(ctx, reads); err != nil {
+	if err := e.Lookup(ctx, reads, policy); err != nil {
 		return err
 	}
 	for _, r := range reads {
@@ -78,13 +78,16 @@ func (e *Engine) takeCached(reads []*Read, policy Policy) (missed []*Read) {
 
 func (e *Engine) resultWithoutFlight(r *Read, policy Policy) *Result {
 	v := &r.View
+	if policy.Uncached {
+		return nil
+	}
 	if v.Err != nil && policy.Background {
 		return &Result{Err: e.meter.Wrap("reading Redis", v.Err)} // a load would be wasted
 	}
 	if policy.Reload {
 		return nil
 	}
-	result, deadlines := e.cached(r.Key, v)
+	result, deadlines := e.cached(r.Key, &r.Sighting)
 	goodUntil := deadlines.Refresh
 	if !policy.Background {
 		goodUntil, r.Fallback = deadlines.Ends, deadlines.Fallback
@@ -92,7 +95,7 @@ func (e *Engine) resultWithoutFlight(r *Read, policy Policy) *Result {
 	switch {
 	case result != nil && v.Now < goodUntil:
 		if policy.Local {
-			e.source.Keep(r.Key, result.Value, r.Mark, deadlines, v.Left)
+			e.source.Keep(r.Key, result.Value, r.Validity(deadlines))
 		}
 		return result
 	case policy.Yield && e.Busy(r):

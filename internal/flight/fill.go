@@ -20,7 +20,7 @@ func (e *Engine) fill(flights []*flight) {
 		case err == nil:
 			e.failing.succeeded(f.demand.Hash)
 		case blamesKey(err):
-			e.failing.failed(f.demand.Hash, f.mark)
+			e.failing.failed(f.demand.Hash, f.seen.Mark)
 		}
 		if f.lease.Won {
 			e.chooseEnding(f)
@@ -60,6 +60,7 @@ func (e *Engine) chooseEnding(f *flight) {
 		}
 		return
 	}
+	f.result.Unchanged = f.lease.Holds(&f.row.Record)
 	if f.query.took > slowLoad {
 		f.lease.Wake = e.instance.Fleet.WakeCall(f.demand.Hash) // saves its waiters a round trip
 	}
@@ -88,7 +89,7 @@ func (e *Engine) noteGoodKey(f *flight) {
 }
 
 func (e *Engine) reportFill(f *flight) {
-	if err := f.lease.Err; err != nil {
+	if err := f.lease.Err; err != nil && !f.policy.Uncached {
 		f.result.Unstored = e.meter.Wrap("writing to Redis", err)
 		if f.lease.Won {
 			e.instance.RedisFailed(err)
@@ -100,14 +101,15 @@ func (e *Engine) reportFill(f *flight) {
 }
 
 func (e *Engine) updateLocalTier(f *flight) {
-	deadlines := f.row.Deadlines
+	validity := Validity{Deadlines: f.row.Deadlines, Mark: f.seen.Mark, Dependencies: f.result.Built.Set}
 	switch {
+	case f.policy.Uncached:
 	case f.lease.Stored && f.policy.Local:
-		e.source.Keep(f.key, f.row.Value, f.mark, deadlines, 0)
-	case f.row.Cacheable && f.lease.Err != nil && !errors.Is(f.lease.Err, errNoLease):
+		e.source.Keep(f.key, f.row.Value, validity)
+	case f.row.Cacheable && f.lease.Err != nil && !errors.Is(f.lease.Err, errNoLease) && e.config.OutageTTL > 0:
 		// Redis does not have it, so it is good for the outage TTL only.
-		deadlines.Ends = min(deadlines.Ends, deadlines.Loaded+e.config.OutageTTL.Milliseconds())
-		e.source.Keep(f.key, f.row.Value, f.mark, deadlines, 0)
+		validity.Ends = min(validity.Ends, validity.Loaded+e.config.OutageTTL.Milliseconds())
+		e.source.Keep(f.key, f.row.Value, validity)
 	case !f.lease.Revoked:
 		e.source.Drop(f.key)
 	}

@@ -5,7 +5,6 @@ import (
 	"sync/atomic"
 
 	"github.com/corral/corral/internal/admit"
-	"github.com/corral/corral/internal/fence"
 	"github.com/corral/corral/internal/store"
 )
 
@@ -34,8 +33,7 @@ type flight struct {
 	demand  admit.Demand
 	listing listing
 
-	view  store.View // what it last saw in Redis
-	mark  fence.Mark // from before that
+	seen  Sighting // its last
 	lease store.Lease
 	wait  waitHistory
 

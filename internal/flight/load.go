@@ -9,7 +9,10 @@ import (
 	"time"
 
 	"github.com/corral/corral/internal/admit"
+	"github.com/corral/corral/internal/depend"
+	"github.com/corral/corral/internal/entry"
 	"github.com/corral/corral/internal/instance"
+	"github.com/corral/corral/internal/meter"
 	"github.com/corral/corral/internal/tasks"
 )
 
@@ -19,6 +22,7 @@ const maxTurnedAway = 5
 // query is one call of the load or the batch function, with its wait for the guards.
 type query struct {
 	pass   admit.Pass
+	reads  depend.Collector // the context under the scope
 	cancel context.CancelFunc
 
 	// The rest belongs to the query's goroutine until it closes done. That goroutine does not touch
@@ -29,22 +33,24 @@ type query struct {
 	inputs  []input
 	began   time.Time
 	took    time.Duration
+	built   depend.Outcome
+	proven  uint64 // the tick
 	err     error
 	done    chan struct{}
 }
 
 // input is what a query needs of one flight, besides its key, and why its row could not be encoded.
 type input struct {
-	origin          *origin
-	replicaLagUntil int64
-	err             error
+	origin *origin
+	err    error
 }
 
 // admit takes flights past the guards, as one query. Those that nobody wants any more stay behind.
 func (e *Engine) admit(flights []*flight) {
 	first, q := flights[0], new(query)
 	scope := &q.pass.Scope
-	scope.Context, q.cancel = context.WithTimeout(e.instance.Context, e.config.LoadTimeout)
+	q.reads.Context, q.cancel = context.WithTimeout(e.instance.Context, e.config.LoadTimeout)
+	scope.Context = &q.reads
 	scope.Origin, scope.Check = cmp.Or(first.batching.origin, first.demand.Hash), first.policy.check
 	scope.Retry, scope.Background = first.query != nil || first.policy.check, true
 	keys := make([]*admit.Demand, len(flights))
@@ -79,7 +85,7 @@ func (e *Engine) load(flights []*flight) {
 	q.rows, q.inputs, q.done = make([]Row, len(flights)), make([]input, len(flights)), make(chan struct{})
 	for i, f := range flights {
 		e.flights.update(f, func(l *listing) { l.started = tick })
-		q.rows[i].Key, q.inputs[i] = f.key, input{origin: f.origin, replicaLagUntil: f.lease.ReplicaLagUntil()}
+		q.rows[i], q.inputs[i].origin = Row{Key: f.key, HoldUntil: f.lease.ReplicaLagUntil()}, f.origin
 	}
 	e.instance.UserCode.Go(func() {
 		tasks.Finally(func() error { return e.execute(q) }, func(err error) {
@@ -117,6 +123,7 @@ func (e *Engine) load(flights []*flight) {
 // execute asks the database, and makes records of what it says.
 func (e *Engine) execute(q *query) (err error) {
 	var ends []func(error)
+	e.instance.Dependencies.Begin(&q.reads)
 	q.began = time.Now()
 	e.meter.LoadStarted()
 	tasks.Finally(func() error {
@@ -137,12 +144,26 @@ func (e *Engine) execute(q *query) (err error) {
 	if err != nil {
 		return err
 	}
-	for i := range q.rows {
-		row, in := &q.rows[i], &q.inputs[i]
-		row.Record.LoadedAt = q.began.UnixMilli()
-		in.err = tasks.Protect(func() error { return e.source.Encode(row, in.replicaLagUntil) })
-	}
+	e.encode(q)
 	return nil
+}
+
+// encode makes records of a query's rows. They can be cached if nothing that they were built from has changed.
+func (e *Engine) encode(q *query) {
+	q.proven = e.ticks.Add(1)
+	built, holdUntil, err := q.reads.Finish()
+	if err != nil {
+		e.meter.Warn(meter.Uncached, "a value is not cached: it has too many dependencies", err)
+	}
+	q.built = built
+	dependencies := built.Set.Encode()
+	for i := range q.rows {
+		row := &q.rows[i]
+		row.HoldUntil, row.FromStale = max(row.HoldUntil, holdUntil), built.Stale
+		row.Record = entry.Record{LoadedAt: q.began.UnixMilli(), Dependencies: dependencies}
+		q.inputs[i].err = tasks.Protect(func() error { return e.source.Encode(row) })
+		row.Cacheable = row.Cacheable && !built.Unproven
+	}
 }
 
 // takeRow gives f what its query found.
@@ -157,6 +178,7 @@ func (e *Engine) takeRow(f *flight, index int, tick uint64) {
 		f.row, f.state = row, filling
 		f.result = Result{
 			Value: row.Value, Uncopyable: row.Uncopyable, Loaded: true, LoadedAt: row.Record.LoadedAt, tick: tick,
+			Stale: row.FromStale, Built: f.query.built, proven: f.query.proven,
 		}
 	}
 }

@@ -1,12 +1,10 @@
 package flight
 
 import (
-	"context"
-	"errors"
 	"time"
 
 	"github.com/corral/corral/internal/admit"
-	"github.com/corral/corral/internal/fence"
+	"github.com/corral/corral/internal/depend"
 	"github.com/corral/corral/internal/store"
 )
 
@@ -22,6 +20,8 @@ type Policy struct {
 	Batch bool
 	// Local puts the value in the local tier.
 	Local bool
+	// Uncached loads under the guards, and neither reads nor writes the cache.
+	Uncached bool
 
 	check bool // see checkDatabase
 }
@@ -38,15 +38,14 @@ var (
 	GetMany = Policy{Local: true, Batch: true}
 	Warm    = Policy{Background: true, Batch: true}
 	Refresh = Policy{Background: true, Batch: true, Reload: true}
+	Audit   = Policy{Background: true, Uncached: true}
 	renewal = Policy{Background: true, Batch: true, Yield: true, Local: true}
 )
 
 // Read is one caller's read of one key, once it has got past this process's memory.
 type Read struct {
 	// The caller sets Hash, View.Key and View.Tags before Lookup.
-	Hash uint64
-	View store.View
-	Mark fence.Mark
+	Sighting
 
 	// The caller sets Key before Fetch, and Fallback to that of the record in View, if there is one.
 	Key      any
@@ -65,9 +64,9 @@ type Read struct {
 	// known holds the tokens in Redis when a Refresh began: loads too early to count as its own.
 	known [2]uint64
 
-	// Room for a batch of one, which saves two allocations.
-	alone [1]*Read
-	views [1]*store.View
+	// Room for a batch of one, which saves allocations.
+	alone     [1]*Read
+	sightings [1]*Sighting
 }
 
 // Alone returns r as a batch of one.
@@ -89,71 +88,20 @@ type Result struct {
 	// LoadedAt is the Unix millisecond at which its load began.
 	LoadedAt int64
 	Stale    bool
+	Built    depend.Outcome
+	// Unchanged says that the load gave what Redis had already.
+	Unchanged bool
 	// Unstored is why Redis does not have the value, if Redis is to blame.
 	Unstored error
 
 	// The result is current as of tick, and came from the lease with this token and stamp.
 	tick, token, stamp uint64
+	// proven is the tick as of which its dependencies are known to stand.
+	proven uint64
 	// inconclusive sends readers round again: a background flight gave up.
 	inconclusive bool
 	// late is set if the load was refused for its callers' deadlines. One with more time goes round again.
 	late *admit.LateError
-}
-
-// Lookup begins reads by asking Redis. It returns an error only if ctx ends.
-func (e *Engine) Lookup(ctx context.Context, reads []*Read) error {
-	tick := e.ticks.Load()
-	for _, r := range reads {
-		r.began = tick
-	}
-	return e.lookup(ctx, reads)
-}
-
-func (e *Engine) lookup(ctx context.Context, reads []*Read) error {
-	if len(reads) == 0 {
-		return nil
-	}
-	views := reads[0].views[:0]
-	if len(reads) > 1 {
-		views = make([]*store.View, 0, len(reads))
-	}
-	for _, r := range reads {
-		r.Mark = e.instance.BeforeLookup(r.Hash, &r.View)
-		views = append(views, &r.View)
-	}
-	if err := e.store.Lookup(ctx, views); err != nil {
-		return err
-	}
-	for _, v := range views {
-		if v.Err != nil || v.Damaged {
-			e.reportTrouble(v)
-		}
-	}
-	return nil
-}
-
-func (e *Engine) reportTrouble(v *store.View) {
-	switch {
-	case v.Damaged:
-		e.meter.DamagedEntry(errors.New("the key holds something that is not an entry"))
-	case !errors.Is(v.Err, store.ErrPendingInvalidation):
-		e.instance.RedisFailed(v.Err)
-	}
-}
-
-// cached returns the record in v as a result, whatever its age, or nil if there is none or it is damaged.
-func (e *Engine) cached(key any, v *store.View) (*Result, Deadlines) {
-	record := v.Record()
-	if record == nil {
-		return nil, Deadlines{}
-	}
-	value, deadlines, ok := e.source.Decode(key, record, v.Now)
-	if !ok {
-		return nil, Deadlines{}
-	}
-	return &Result{
-		Value: value, LoadedAt: record.LoadedAt, Stale: v.Now >= deadlines.Expires, token: record.Token, stamp: record.Stamp,
-	}, deadlines
 }
 
 // sawLease reports whether this lease stood when r looked at Redis.
@@ -173,7 +121,9 @@ func (r *Read) accepts(result *Result, policy Policy) bool {
 	case result.Err != nil:
 		return true
 	case !policy.Reload:
-		return later || r.sawLease(result.token, result.stamp)
+		// A lease that still stood says nothing of what the value was built from.
+		proven := !result.Built.Unproven && (result.Built.Set == nil || result.proven > r.began)
+		return later || proven && r.sawLease(result.token, result.stamp)
 	case result.Loaded:
 		return later
 	default:

@@ -37,17 +37,16 @@ func (e *Engine) fallBack(ctx context.Context, reads []*Read) {
 	if len(reads) == 0 {
 		return
 	}
-	views := make([]*store.View, len(reads))
+	sightings := make([]*Sighting, len(reads))
 	for i, r := range reads {
-		views[i] = &store.View{Key: r.View.Key, Tags: r.View.Tags}
-		e.instance.BeforeLookup(r.Hash, views[i])
+		sightings[i] = &Sighting{Hash: r.Hash, View: store.View{Key: r.View.Key, Tags: r.View.Tags}}
 	}
-	if err := e.store.Lookup(ctx, views); err != nil {
+	if err := e.look(ctx, sightings, Get); err != nil {
 		return
 	}
 	for i, r := range reads {
-		result, deadlines := e.cached(r.Key, views[i])
-		if result == nil || views[i].Now >= deadlines.Fallback {
+		result, deadlines := e.cached(r.Key, sightings[i])
+		if result == nil || sightings[i].View.Now >= deadlines.Fallback {
 			continue
 		}
 		r.Result = result

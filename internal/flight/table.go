@@ -52,7 +52,7 @@ func (t *table) joinOrStart(r *Read, policy Policy, caller admit.Caller, mayWait
 		}
 	}
 	f := &flight{
-		key: r.Key, policy: policy, origin: r.origin, view: r.View, mark: r.Mark, done: make(chan struct{}),
+		key: r.Key, policy: policy, origin: r.origin, seen: r.Sighting, done: make(chan struct{}),
 		demand:  admit.Demand{Hash: r.Hash, Text: r.View.Key, Parent: caller.From},
 		listing: listing{private: private}, wait: waitHistory{rejected: recordToken(&r.View)},
 	}
@@ -79,7 +79,8 @@ func (t *table) leave(r *Read) {
 // only a load that starts after the read began, or one whose lease it has just seen standing in Redis.
 func (r *Read) mayJoin(f *flight, policy Policy) bool {
 	startsLater := f.listing.started == 0 || f.listing.started > r.began
-	return f.demand.Text == r.View.Key && (startsLater || !policy.Reload && r.sawLease(f.listing.token, f.listing.stamp))
+	return f.demand.Text == r.View.Key && f.policy.Uncached == policy.Uncached &&
+		(startsLater || !policy.Reload && r.sawLease(f.listing.token, f.listing.stamp))
 }
 
 // update changes f's listing.

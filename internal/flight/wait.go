@@ -50,7 +50,7 @@ func (e *Engine) wait(f *flight) {
 	switch {
 	case f.wait.justLost: // the key has changed already
 		f.wait.justLost = false
-	case f.view.Holder() != 0 && e.config.MaxWait > 0:
+	case f.seen.View.Holder() != 0 && e.config.MaxWait > 0:
 		e.waitForLease(f)
 	case e.flights.others(f) > 0:
 		tasks.Sleep(e.instance.Context, gatherTime, f.listing.wake)
@@ -64,9 +64,9 @@ func (e *Engine) waitForLease(f *flight) {
 		w.since, w.poll = mono.Now(), e.config.FirstPoll
 		e.meter.Count(meter.Wait, 1)
 	}
-	if w.holder != f.view.Holder() {
-		w.holder = f.view.Holder()
-		stands := e.store.Await(&f.view)
+	if w.holder != f.seen.View.Holder() {
+		w.holder = f.seen.View.Holder()
+		stands := e.store.Await(&f.seen.View)
 		if !stands {
 			return
 		}
@@ -78,14 +78,13 @@ func (e *Engine) waitForLease(f *flight) {
 // lookAgain finishes f if somebody else has filled its key.
 func (e *Engine) lookAgain(f *flight) {
 	tick := e.ticks.Add(1)
-	f.mark = e.instance.BeforeLookup(f.demand.Hash, &f.view)
-	_ = e.store.Lookup(context.Background(), []*store.View{&f.view}) // fails only with its context
+	_ = e.look(context.Background(), []*Sighting{&f.seen}, f.policy) // fails only with its context
 	f.state = claiming
-	if holder := f.view.Holder(); f.wait.holder != 0 && holder != 0 && !store.SameTurn(holder, f.wait.holder) {
+	if holder := f.seen.View.Holder(); f.wait.holder != 0 && holder != 0 && !store.SameTurn(holder, f.wait.holder) {
 		f.wait.holder = 0
 		f.wait.emptyLeases++
 	}
-	token := recordToken(&f.view)
+	token := recordToken(&f.seen.View)
 	if token == 0 || token == f.wait.rejected {
 		return
 	}
@@ -94,7 +93,7 @@ func (e *Engine) lookAgain(f *flight) {
 	var cached *Result
 	var deadlines Deadlines
 	crash := tasks.Isolate(func() error {
-		cached, deadlines = e.cached(f.key, &f.view)
+		cached, deadlines = e.cached(f.key, &f.seen)
 		return nil
 	})
 	switch {
@@ -102,7 +101,7 @@ func (e *Engine) lookAgain(f *flight) {
 		f.result.Err, f.state = e.meter.Wrap("decoding", crash), finished
 	case cached != nil && !cached.Stale:
 		if f.policy.Local {
-			e.source.Keep(f.key, cached.Value, f.mark, deadlines, f.view.Left)
+			e.source.Keep(f.key, cached.Value, f.seen.Validity(deadlines))
 		}
 		f.result, f.state = *cached, finished
 		f.result.tick = tick

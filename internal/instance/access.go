@@ -10,6 +10,7 @@ import (
 	"github.com/corral/corral/internal/fleet"
 	"github.com/corral/corral/internal/keyspace"
 	"github.com/corral/corral/internal/meter"
+	"github.com/corral/corral/internal/mono"
 	"github.com/corral/corral/internal/purge"
 	"github.com/corral/corral/internal/store"
 )
@@ -22,8 +23,9 @@ func (in *Instance) BeforeLookup(hash uint64, v *store.View) fence.Mark {
 	return mark
 }
 
-// FilterRejects reports that the Bloom filter is sure that the key has no row.
-func (in *Instance) FilterRejects(key []byte, hash uint64, tags []string, now time.Duration) bool {
+// FilterRejects reports that the Bloom filter is sure that the key has no row. nested says that a
+// load function is asking.
+func (in *Instance) FilterRejects(key []byte, hash uint64, tags []string, nested bool) bool {
 	// A pending key may be missing from a filter built since. This is asked first, because a key
 	// stops being pending only after the filter has heard of it.
 	if in.Purger.Pending() > 0 {
@@ -31,7 +33,11 @@ func (in *Instance) FilterRejects(key []byte, hash uint64, tags []string, now ti
 			return false
 		}
 	}
-	return in.Filter.Rejects(hash, hashTags(tags), now)
+	// A load takes the log up to its start for past, but the filter hears of a write a moment later.
+	if nested && !in.Follower.NoNewsOf(in.Filter.LogID(), append(hashTags(tags), hash)) {
+		return false
+	}
+	return in.Filter.Rejects(hash, hashTags(tags), mono.Now())
 }
 
 func hashTags(tags []string) (hashes []uint64) {
@@ -41,15 +47,16 @@ func hashTags(tags []string) (hashes []uint64) {
 	return hashes
 }
 
-// Invalidate delivers Keys (Redis keys), Tags, or All (one empty text). It keeps the texts.
-func (in *Instance) Invalidate(ctx context.Context, kind fleet.Kind, texts []string) error {
+// Invalidate delivers Keys (Redis keys), Tags, or All (one empty text). It keeps the texts. Nothing that
+// is loaded within hold stays cached beyond it.
+func (in *Instance) Invalidate(ctx context.Context, kind fleet.Kind, texts []string, hold time.Duration) error {
 	in.Tasks.Enter() // before the check, so that Close finds whatever this call leaves pending
 	defer in.Tasks.Leave()
 	if in.Closed() {
 		return ErrClosed
 	}
 	in.Meter.Count(meter.Invalidation, len(texts))
-	err := in.Purger.Invalidate(ctx, kind, texts)
+	err := in.Purger.Invalidate(ctx, kind, texts, hold)
 	if err == nil {
 		return nil
 	}
@@ -59,7 +66,7 @@ func (in *Instance) Invalidate(ctx context.Context, kind fleet.Kind, texts []str
 	return in.Meter.Wrap("invalidating", err)
 }
 
-// Announce tells the fleet of keys that were Found or Reloaded.
+// Announce tells the fleet of keys that a Warm or a Refresh has loaded; see filter.Spread.
 func (in *Instance) Announce(kind fleet.Kind, hashes []uint64) error {
 	if len(hashes) == 0 {
 		return nil

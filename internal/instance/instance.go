@@ -12,6 +12,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/corral/corral/internal/depend"
 	"github.com/corral/corral/internal/fence"
 	"github.com/corral/corral/internal/filter"
 	"github.com/corral/corral/internal/fleet"
@@ -56,6 +57,10 @@ type Instance struct {
 	Fence  *fence.Table
 	Filter *filter.Shared // nil without a Bloom filter
 
+	// Follower serves the values that depend on this fleet, and Dependencies this instance's own values.
+	Follower     *depend.Follower
+	Dependencies *depend.Tracker
+
 	// Context ends at Close.
 	Context context.Context
 	// Close waits for Tasks, and only briefly for UserCode: loads and scans may ignore their context.
@@ -89,6 +94,7 @@ func New(rdb redis.UniversalClient, c Config) (*Instance, error) {
 		Link: redisLink, Space: c.Space, Shape: c.Shape, Lease: c.Lease, LoadTime: c.LoadTimeout,
 		ReadTTL: c.LocalEntries > 0, LastVoid: in.recovery.LastVoid,
 	})
+	in.Follower, in.Dependencies = depend.Follow(redisLink, c.Space), depend.NewTracker(redisLink, c.Space.Prefix, c.LocalEntries > 0)
 	own := fleet.Profile{KeyEncoding: c.KeyEncoding, Lag: c.ReplicaLag}
 	joining := fleet.Config{
 		Link: redisLink, Space: c.Space, Member: c.LocalEntries > 0 || c.Bloom != nil,
@@ -118,7 +124,12 @@ func (in *Instance) Start(wake func(hashes []uint64)) {
 		Notify: in.recoveryChanged,
 	}
 	in.recovery.Attach(in.cache)
-	in.waits.join.wait(min(in.Store.Link.Timeout(), closeStep), in.Fleet.Join)
+	in.waits.join.wait(min(in.Store.Link.Timeout(), closeStep), func(ctx context.Context) {
+		var marking sync.WaitGroup
+		marking.Go(func() { in.Follower.Mark(ctx) })
+		in.Fleet.Join(ctx)
+		marking.Wait()
+	})
 	in.Tasks.Go(func() { in.Purger.Run(in.Context) })
 	if in.Filter != nil {
 		in.Tasks.Go(in.Filter.Run)
@@ -134,6 +145,8 @@ func (in *Instance) shutDown() error {
 	in.waits.drain.wait(closeStep+closeStep/2, func(ctx context.Context) { err = in.Purger.Drain(ctx) })
 	in.recovery.Detach(in.cache)
 	in.waits.leave.wait(closeStep, in.Fleet.Close)
+	in.Dependencies.Close()
+	in.Follower.Release()
 	in.waits.leave.wait(closeStep, in.recovery.Release)
 	in.Store.Link.Close()
 	in.UserCode.Wait(closeStep / 2)
@@ -179,5 +192,6 @@ func (in *Instance) recoveryChanged(e recovery.Event) {
 		in.Filter.ServerReplaced()
 	}
 	in.apply(fleet.Message{Kind: fleet.All})
+	in.Follower.Doubt()
 	in.reportRecovery(e)
 }

@@ -53,6 +53,8 @@ var (
 	BreakerOpen    = series("breaker_open", "BreakerOpens", breakerTransitions, "open")
 	BreakerClose   = series("breaker_close", "BreakerCloses", breakerTransitions, "closed")
 	BloomBuild     = counter("bloom_build", "BloomBuilds", "bloom_builds", "Scans of the keys for the Bloom filter.")
+	Audit          = counter("audit", "Audits", "audits", "Hits that were compared with the database.")
+	AuditMismatch  = counter("audit_mismatch", "AuditMismatches", "audit_mismatches", "Cached values that were found wrong, and repaired.")
 )
 
 func counter(name, field, metric, help string) Kind {

@@ -57,10 +57,15 @@ func (m *Meter) logTopic(topic string, level slog.Level, message string, attrs .
 	}
 	m.logMu.Unlock()
 	if !recent {
-		_ = tasks.Protect(func() error { // a handler that panics leaves nowhere to report it
-			m.logger.Log(context.Background(), level, "corral: "+message, attrs...)
-			return nil
-		})
+		m.LogEach(level, message, attrs...)
 	}
 	return !recent
+}
+
+// LogEach writes a line however often it comes. It is for callers that pace themselves.
+func (m *Meter) LogEach(level slog.Level, message string, attrs ...any) {
+	_ = tasks.Protect(func() error { // a handler that panics leaves nowhere to report it
+		m.logger.Log(context.Background(), level, "corral: "+message, attrs...)
+		return nil
+	})
 }

@@ -28,7 +28,7 @@ func moved(s *corral.Stats) (counters, gauges int) {
 func TestEveryEventKindAndStateIsExported(t *testing.T) {
 	exported := map[corral.EventKind]bool{}
 	for field := range reflect.TypeFor[corral.Stats]().Fields() {
-		if field.Name == "Name" || strings.HasPrefix(field.Name, "LoadTime") {
+		if field.Type.Kind() == reflect.String || strings.HasPrefix(field.Name, "LoadTime") {
 			continue // a label, and the histogram
 		}
 		var s corral.Stats

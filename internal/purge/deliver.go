@@ -16,7 +16,10 @@ import (
 // deliver does jobs, which are of one kind, and returns those that are not done. It announces a job
 // that is only partly done just the first time, so that replays do not keep emptying local tiers.
 func (p *Purger) deliver(ctx context.Context, jobs []job, first bool) (undone []job, readers []fleet.Profile, err error) {
-	lag := p.lag()
+	lag := p.Lag()
+	for i := range jobs {
+		lag = max(lag, jobs[i].hold)
+	}
 	result := p.write(ctx, jobs, lag, first)
 	if !result.logged {
 		return jobs, nil, result.err
@@ -73,7 +76,7 @@ func (p *Purger) write(ctx context.Context, jobs []job, lag time.Duration, parti
 	}
 
 	result.message = message(jobs[0].kind, told)
-	ops := []link.Op{filter.LogOp(p.Store.Space, result.message)}
+	ops := []link.Op{filter.LogOp(p.Store.Space, result.message, store.ReplicaLagUntil(lag))}
 	err := p.Store.Link.Do(ctx, ops)
 	if err == nil {
 		err = ops[0].Err
@@ -160,8 +163,8 @@ func message(kind fleet.Kind, jobs []job) fleet.Message {
 	return m
 }
 
-// lag returns the longest replica lag that this instance or a reader has asked for.
-func (p *Purger) lag() time.Duration { return max(p.Own.Lag, time.Duration(p.fleetLag.Load())) }
+// Lag returns the longest replica lag that this instance or a reader has asked for.
+func (p *Purger) Lag() time.Duration { return max(p.Own.Lag, time.Duration(p.fleetLag.Load())) }
 
 // learnLag takes the readers' replica lag, so that a writer need not be told it.
 func (p *Purger) learnLag(readers []fleet.Profile) (lag time.Duration) {

@@ -56,12 +56,12 @@ func (q *pending) add(jobs []job) {
 	for _, j := range jobs {
 		q.seq++
 		if old, ok := q.jobs[j.target]; ok {
-			j.left |= old.left
+			j.left, j.hold = j.left|old.left, max(j.hold, old.hold)
 		}
 		j.seq = q.seq
 		q.jobs[j.target] = j
 		if len(q.jobs) > MaxPending {
-			q.jobs = map[target]job{everything: {target: everything, left: store.AllCopies, seq: q.seq}}
+			q.jobs = map[target]job{everything: {target: everything, left: store.AllCopies, hold: j.hold, seq: q.seq}}
 		}
 	}
 	q.count.Store(int64(len(q.jobs)))

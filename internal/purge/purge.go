@@ -59,6 +59,8 @@ type target struct {
 type job struct {
 	target
 	left store.CopySet
+	// hold is how long loads may still read the old row, if that is longer than the replica lag.
+	hold time.Duration
 	seq  uint64
 }
 
@@ -71,7 +73,8 @@ func New(config Config) *Purger { return &Purger{Config: config} }
 
 // Invalidate delivers Keys (Redis keys), Tags, or All (one empty text). An error matches ErrPending
 // if the work is queued. Unless Redis fails, a cancelled ctx does not stop the delivery.
-func (p *Purger) Invalidate(ctx context.Context, kind fleet.Kind, texts []string) error {
+// Nothing that is loaded within hold stays cached beyond it.
+func (p *Purger) Invalidate(ctx context.Context, kind fleet.Kind, texts []string, hold time.Duration) error {
 	if ctx.Err() != nil {
 		// The write has happened all the same, and its caller should hear how this went.
 		ctx = context.WithoutCancel(ctx)
@@ -81,7 +84,7 @@ func (p *Purger) Invalidate(ctx context.Context, kind fleet.Kind, texts []string
 	for chunk := range slices.Chunk(texts, chunkSize) {
 		jobs := make([]job, len(chunk))
 		for i, text := range chunk {
-			jobs[i] = job{target: target{kind, text}, left: store.AllCopies}
+			jobs[i] = job{target: target{kind, text}, left: store.AllCopies, hold: hold}
 		}
 		undone, readers, err := p.deliver(ctx, jobs, true)
 		if err != nil {

@@ -117,12 +117,12 @@ func onRedis(t *testing.T) (p *Purger, admin *redis.Client, backlog *[]error) {
 func TestRefusedInvalidationIsQueuedAndDrained(t *testing.T) {
 	p, admin, backlog := onRedis(t)
 	ctx := t.Context()
-	if err := p.Invalidate(ctx, fleet.Keys, []string{"first"}); err != nil {
+	if err := p.Invalidate(ctx, fleet.Keys, []string{"first"}, 0); err != nil {
 		t.Fatal(err)
 	}
 	admin.Set(ctx, "a", "old", 0)
 	admin.Do(ctx, "acl", "setuser", "app", "-del")
-	if err := p.Invalidate(ctx, fleet.Keys, []string{"a"}); !errors.Is(err, ErrPending) {
+	if err := p.Invalidate(ctx, fleet.Keys, []string{"a"}, 0); !errors.Is(err, ErrPending) {
 		t.Fatalf("got %v, want ErrPending", err)
 	}
 	brief, cancel := context.WithTimeout(ctx, time.Millisecond)
@@ -143,9 +143,9 @@ func TestRefusedInvalidationIsQueuedAndDrained(t *testing.T) {
 func TestRepeatDeletesOnlyWhatTheNodeMayLack(t *testing.T) {
 	p, admin, _ := onRedis(t)
 	ctx := t.Context()
-	err := p.Invalidate(ctx, fleet.Keys, []string{"replicated"})
+	err := p.Invalidate(ctx, fleet.Keys, []string{"replicated"}, 0)
 	since := mono.Now()
-	if err := errors.Join(err, p.Invalidate(ctx, fleet.Keys, []string{"lost", "elsewhere"})); err != nil {
+	if err := errors.Join(err, p.Invalidate(ctx, fleet.Keys, []string{"lost", "elsewhere"}, 0)); err != nil {
 		t.Fatal(err)
 	}
 	admin.MSet(ctx, "replicated", "new", "lost", "old", "elsewhere", "new")

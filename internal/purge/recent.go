@@ -120,7 +120,7 @@ func (p *Purger) Repeat(ctx context.Context, loss recovery.Loss) (repeated bool,
 	}
 	for kind, all := range byKind {
 		for jobs := range slices.Chunk(all, chunkSize) {
-			if result := p.write(ctx, jobs, p.lag(), true); result.err != nil {
+			if result := p.write(ctx, jobs, p.Lag(), true); result.err != nil {
 				return true, result.err
 			}
 			p.Fleet.Tell(message(kind, jobs))
@@ -131,10 +131,10 @@ func (p *Purger) Repeat(ctx context.Context, loss recovery.Loss) (repeated bool,
 
 // VoidOps returns the ops that make every entry and the Bloom filter's snapshot unusable.
 func (p *Purger) VoidOps() []link.Op {
-	ops := []link.Op{filter.LogOp(p.Store.Space, fleet.Message{Kind: fleet.All})}
+	ops := []link.Op{filter.LogOp(p.Store.Space, fleet.Message{Kind: fleet.All}, 0)}
 	for copyIndex := range uint8(keyspace.Copies) {
 		if p.Store.Copies().Has(copyIndex) {
-			ops = append(ops, store.DropGeneration(p.Store.Space.Generation(copyIndex), p.lag()))
+			ops = append(ops, store.DropGeneration(p.Store.Space.Generation(copyIndex), p.Lag()))
 		}
 	}
 	return ops

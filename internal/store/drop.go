@@ -32,7 +32,7 @@ func DropEntry(key string, lag time.Duration) link.Op {
 	if lag == 0 {
 		return dropScript.On(key, "", 0)
 	}
-	tombstone := entry.Encode(&entry.Header{Token: newToken(), ReplicaLagUntil: replicaLagUntil(lag)})
+	tombstone := entry.Encode(&entry.Header{Token: newToken(), ReplicaLagUntil: ReplicaLagUntil(lag)})
 	return dropScript.On(key, tombstone, lag.Milliseconds()+1)
 }
 
@@ -41,7 +41,13 @@ func DropGeneration(key string, lag time.Duration) link.Op {
 	if lag == 0 {
 		return link.Command(key, "del", key)
 	}
-	return dropScript.On(key, entry.AppendTime(nil, replicaLagUntil(lag)), lag.Milliseconds()+1)
+	return dropScript.On(key, entry.AppendTime(nil, ReplicaLagUntil(lag)), lag.Milliseconds()+1)
 }
 
-func replicaLagUntil(lag time.Duration) int64 { return time.Now().Add(lag).UnixMilli() + 1 }
+// ReplicaLagUntil returns the Unix millisecond at which a lag that starts now ends, or zero for no lag.
+func ReplicaLagUntil(lag time.Duration) int64 {
+	if lag == 0 {
+		return 0
+	}
+	return time.Now().Add(lag).UnixMilli() + 1
+}

@@ -125,3 +125,12 @@ func (s *Store) run(ops []link.Op, extensions int) {
 		}
 	}
 }
+
+// ReplicaLagOf returns the Unix millisecond in a generation, or in the marker that a Clear leaves for it,
+// until which loads may read old rows.
+func ReplicaLagOf(generation string) int64 {
+	if len(generation) < entry.TimeSize {
+		return 0
+	}
+	return entry.Time(generation[len(generation)-entry.TimeSize:])
+}

@@ -78,9 +78,12 @@ func (l *Lease) Fail() { l.failed = true }
 
 // Discard makes Settle store nothing of a load that gave r, and remove the old record if the row has
 // changed. If it has not, the record stays for a build whose options let it cache the row.
-func (l *Lease) Discard(r *entry.Record) {
+func (l *Lease) Discard(r *entry.Record) { l.loaded, l.discard = true, !l.Holds(r) }
+
+// Holds reports whether the key held the same row as r when the lease was taken.
+func (l *Lease) Holds(r *entry.Record) bool {
 	old := l.view.Record()
-	l.loaded, l.discard = true, old == nil || old.Null != r.Null || old.Payload != r.Payload
+	return old != nil && old.Null == r.Null && old.Payload == r.Payload
 }
 
 // Withdraw makes Settle tell waiters that no load was made.
@@ -143,7 +146,7 @@ func (s *Store) claimOp(l *Lease, now int64) link.Op {
 func (s *Store) survivors(l *Lease, now int64, own bool) (records []entry.Record) {
 	for i := range l.view.entry.Records() {
 		r := &l.view.entry.Records()[i]
-		if r.Ends() > now && (r.Shape != s.shapeOf(l.view) || own && r == l.view.Record()) {
+		if r.Ends() > now && (!s.isOwn(l.view, r) || own && r == l.view.Record()) {
 			records = append(records, *r)
 		}
 	}
@@ -184,6 +187,9 @@ func (s *Store) Settle(leases []*Lease) {
 		var records []entry.Record
 		if l.record != nil {
 			l.record.Shape = s.shapeOf(l.view)
+			if l.record.Dependencies != "" {
+				l.record.Shape ^= dependentShape
+			}
 			records = []entry.Record{*l.record}
 		}
 		if l.keep {

@@ -61,6 +61,9 @@ func (v *View) Record() *entry.Record {
 	return &v.entry.Records()[v.record-1]
 }
 
+// RejectRecord makes v a miss.
+func (v *View) RejectRecord() { v.record = 0 }
+
 // Holder returns the token of the lease that stands, or zero.
 func (v *View) Holder() uint64 {
 	h := &v.entry.Header
@@ -156,6 +159,13 @@ func (s *Store) Lookup(ctx context.Context, views []*View) error {
 
 func (s *Store) shapeOf(v *View) uint64 { return s.Shape ^ v.tagging }
 
+// dependentShape turns a shape into that of its records with dependencies, which earlier versions pass over.
+const dependentShape = 0x6465_7065_6e64_7301
+
+func (s *Store) isOwn(v *View, r *entry.Record) bool {
+	return r.Shape == s.shapeOf(v) || r.Shape == s.shapeOf(v)^dependentShape
+}
+
 // sharableCopy returns the copy whose generations the next view may share with v, or -1.
 func sharableCopy(v *View) int {
 	if len(v.Tags) > 0 {
@@ -175,9 +185,25 @@ func (s *Store) judge(v *View, g *generations) {
 	remote := v.remoteCopy || g.copy != v.generations.copy
 	for i := range v.entry.Records() {
 		r := &v.entry.Records()[i]
-		if r.Shape == s.shapeOf(v) && r.Generation == g.copy && r.Stamp == g.stamp && (!remote || s.loadedSinceVoid(r)) {
-			v.record = int8(i + 1)
+		if s.isOwn(v, r) && r.Generation == g.copy && r.Stamp == g.stamp && (!remote || s.loadedSinceVoid(r)) {
+			s.accept(v, i)
 		}
+	}
+}
+
+// accept makes the record at that place v's own. One with dependencies wins over one without, which a
+// build that knew of none has stored.
+func (s *Store) accept(v *View, place int) {
+	r := &v.entry.Records()[place]
+	if r.Shape != s.shapeOf(v) {
+		dependencies, payload, ok := entry.CutSized(r.Payload)
+		if !ok || dependencies == "" {
+			return
+		}
+		r.Dependencies, r.Payload = dependencies, payload
+	}
+	if best := v.Record(); best == nil || best.Dependencies == "" {
+		v.record = int8(place + 1)
 	}
 }
 
@@ -198,7 +224,7 @@ func (s *Store) otherCopies(v *View) (copies []uint8) {
 	}
 	for i := range v.entry.Records() {
 		r := &v.entry.Records()[i]
-		if r.Shape == s.shapeOf(v) && r.Generation != v.generations.copy && r.Generation != v.entry.Generation {
+		if s.isOwn(v, r) && r.Generation != v.generations.copy && r.Generation != v.entry.Generation {
 			copies = append(copies, r.Generation)
 		}
 	}

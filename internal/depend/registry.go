@@ -1,0 +1,153 @@
+package depend
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/corral/corral/internal/fence"
+	"github.com/corral/corral/internal/fleet"
+	"github.com/corral/corral/internal/keyspace"
+	"github.com/corral/corral/internal/link"
+	"github.com/corral/corral/internal/recovery"
+)
+
+const (
+	// A list of 1,000 rows shares a counter with one other row in 250, and is then checked in Redis again.
+	fenceKeys = 1 << 17
+	// anyRow is the hash whose counter every message bumps.
+	anyRow    = 0
+	leaveWait = 200 * time.Millisecond
+)
+
+// registry holds one client's followers.
+type registry struct {
+	link   *link.Link
+	closed atomic.Bool
+
+	mu        sync.Mutex
+	followers map[string]*Follower // by the start of their fleets' keys
+}
+
+// Follow returns the follower of a fleet on l's client. Call Release on it.
+func Follow(l *link.Link, space *keyspace.Space) *Follower {
+	r := link.Shared(l, func(own *link.Link) *registry {
+		return &registry{link: own, followers: map[string]*Follower{}}
+	})
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	f := r.followers[space.Entries]
+	if f == nil {
+		f = &Follower{registry: r, space: space, recovery: recovery.Open(l, space.Prefix)}
+		f.close = sync.OnceFunc(f.shutDown)
+		r.followers[space.Entries] = f
+	}
+	f.users++
+	return f
+}
+
+// Close is for link.Shared. Only Loaders on other clients can still be using the followers.
+func (r *registry) Close() {
+	r.closed.Store(true)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, f := range r.followers {
+		f.close()
+	}
+}
+
+func (f *Follower) retain() {
+	f.registry.mu.Lock()
+	defer f.registry.mu.Unlock()
+	f.users++
+}
+
+// Release ends one use of f.
+func (f *Follower) Release() {
+	r := f.registry
+	r.mu.Lock()
+	f.users--
+	last := f.users == 0
+	if last && r.followers[f.space.Entries] == f {
+		delete(r.followers, f.space.Entries)
+	}
+	r.mu.Unlock()
+	if last {
+		f.close()
+	}
+}
+
+func (f *Follower) shutDown() {
+	ctx, cancel := context.WithTimeout(context.Background(), leaveWait)
+	defer cancel()
+	f.member.leave(ctx)
+	f.recovery.Release(ctx)
+}
+
+// member is a follower's place in its fleet, which it takes when a local tier first keeps a dependent
+// value. The fleet's writers then wait for it, as for their own local tiers.
+type member struct {
+	mu     sync.Mutex
+	left   bool
+	joined chan struct{}
+	state  atomic.Pointer[membership]
+}
+
+type membership struct {
+	fleet *fleet.Fleet
+	fence *fence.Table
+}
+
+// membership joins the fleet in the background, if need be. It returns nil once f has left.
+func (f *Follower) membership() *membership {
+	m := &f.member
+	if state := m.state.Load(); state != nil {
+		return state
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.left || m.joined != nil {
+		return m.state.Load()
+	}
+	state := &membership{fence: fence.New(fenceKeys)}
+	state.fleet = fleet.New(fleet.Config{
+		Link: f.registry.link, Space: f.space, Member: true, Apply: state.apply, PubSubLost: func(error) {},
+	})
+	m.joined = make(chan struct{})
+	m.state.Store(state)
+	go func() {
+		defer close(m.joined)
+		ctx, cancel := context.WithTimeout(context.Background(), leaveWait)
+		defer cancel()
+		state.fleet.Join(ctx)
+	}()
+	return state
+}
+
+func (m *membership) apply(message fleet.Message) {
+	switch message.Kind {
+	case fleet.Keys, fleet.Tags, fleet.Reloaded: // earlier versions send Reloaded for rows that changed, too
+		m.fence.Bump(message.Hashes)
+		m.fence.Bump([]uint64{anyRow})
+	case fleet.All:
+		m.fence.BumpAll()
+	}
+}
+
+// Doubt makes local tiers check their dependents of this fleet in Redis again.
+func (f *Follower) Doubt() {
+	if state := f.member.state.Load(); state != nil {
+		state.fence.BumpAll()
+	}
+}
+
+func (m *member) leave(ctx context.Context) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.left = true
+	if state := m.state.Swap(nil); state != nil {
+		<-m.joined
+		state.fleet.Close(ctx)
+	}
+}
