@@ -2,6 +2,7 @@ package fleet
 
 import (
 	"context"
+	"iter"
 	"slices"
 	"time"
 
@@ -48,15 +49,14 @@ func (h *heartbeat) run(ctx context.Context) {
 	}
 }
 
-// beat makes one round. One that is not regular serves only those who are joining or leaving, so
+// beat makes one round. One that is not regular serves only those whose standing has changed, so
 // that starting many instances costs each the same.
 func (h *heartbeat) beat(ctx context.Context, regular bool) error {
 	r := &round{sent: mono.Now()}
-	for _, s := range h.standings() {
-		switch {
-		case s.leaving:
+	for _, s := range h.takeStandings(regular) {
+		if s.leaving {
 			h.addLeave(r, s.membership)
-		case regular || s.membership.connection != s.connection || !s.subscribed:
+		} else {
 			h.addRenewals(r, s, regular)
 		}
 	}
@@ -110,15 +110,27 @@ type standing struct {
 	problem             error
 }
 
-func (s *subscriber) standings() []standing {
+func (s *subscriber) takeStandings(ofAll bool) (standings []standing) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	all := make([]standing, 0, len(s.memberships))
-	for m := range s.memberships {
-		subscribed := s.confirmed[s.inbox] && !slices.ContainsFunc(m.fleet.channels, func(c string) bool { return !s.confirmed[c] })
-		all = append(all, standing{m, m.leaving, subscribed, s.connection, s.problem})
+	due := s.changed
+	if ofAll {
+		due = s.memberships
 	}
-	return all
+	s.changed = map[*membership]bool{}
+	for m := range due {
+		subscribed := s.confirmed[s.inbox] && !slices.ContainsFunc(m.fleet.channels, func(c string) bool { return !s.confirmed[c] })
+		standings = append(standings, standing{m, m.leaving, subscribed, s.connection, s.problem})
+	}
+	return standings
+}
+
+// noteChange has the heartbeat see to these memberships at once. s.mu is held.
+func (s *subscriber) noteChange(memberships iter.Seq[*membership]) {
+	for m := range memberships {
+		s.changed[m] = true
+	}
+	tasks.Signal(s.beatNow)
 }
 
 func (h *heartbeat) addLeave(r *round, m *membership) {

@@ -41,8 +41,10 @@ func (s *subscriber) add(f *Fleet) *membership {
 	s.memberships[m] = true
 	for _, channel := range f.channels {
 		s.listeners[channel] = append(slices.Clip(s.listeners[channel]), m)
+		s.unreconciled[channel] = true
 	}
 	tasks.Signal(s.listenersChanged)
+	s.changed[m] = true
 	tasks.Signal(s.beatNow)
 	return m
 }
@@ -54,6 +56,7 @@ func (m *membership) leave() {
 	defer s.mu.Unlock()
 	m.leaving = true
 	m.fleet.trustUntil.Store(0)
+	s.changed[m] = true
 	tasks.Signal(s.beatNow)
 }
 
@@ -62,10 +65,12 @@ func (s *subscriber) remove(m *membership) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	delete(s.memberships, m)
+	delete(s.changed, m)
 	for _, channel := range m.fleet.channels {
 		s.listeners[channel] = slices.DeleteFunc(slices.Clone(s.listeners[channel]), func(other *membership) bool { return other == m })
 		if len(s.listeners[channel]) == 0 {
 			delete(s.listeners, channel)
+			s.unreconciled[channel] = true
 		}
 	}
 	tasks.Signal(s.listenersChanged)
