@@ -293,3 +293,23 @@ func (w *world) awaitHeartbeats(n int) {
 		w.eventually("a heartbeat", func() bool { return w.admin.HGet(ctx, serverRecord, "clock").Val() != before })
 	}
 }
+
+func TestRestartDoesNotHideAMemberThatIsCutOff(t *testing.T) {
+	for name, snapshot := range map[string]bool{"empty": false, "from a snapshot before it joined": true} {
+		t.Run(name, func(t *testing.T) {
+			w, server := realWorld(t)
+			d, writer := &deployment{world: w}, w.instance()
+			if snapshot {
+				w.rosterMatures()
+				server.Save()
+			}
+			reader, proxy := w.proxied(server, corral.WithLocal(10))
+			w.settlesOn(corral.FromLocal, reader, 1, 1)
+			proxy.Blackhole()
+			server.Restart()
+			w.db.write(1)
+			d.deliver(func() error { return writer.Invalidate(ctx, 1) })
+			w.sees(reader, 1, 2)
+		})
+	}
+}

@@ -81,15 +81,31 @@ func (f *Fleet) Announce(ctx context.Context, m Message) ([]Profile, error) {
 			w.until(start + revokeAfter)
 		}
 	}
-	if w.settled() {
-		return r.readers, nil
+	if !w.settled() {
+		trustEnds, err := f.revoke(ctx, w.silent, mono.Now()-start)
+		if err != nil {
+			return nil, err
+		}
+		w.until(max(trustEnds, w.listenersUntil))
+		if ctx.Err() != nil {
+			return nil, ctx.Err()
+		}
 	}
-	trustEnds, err := f.revoke(ctx, w.silent, mono.Now()-start)
-	if err != nil {
-		return nil, err
+	return r.readers, f.outwaitRestart(ctx, read.Server)
+}
+
+// outwaitRestart waits for the members that a restart has taken out of the roster and off the channel.
+// One that is cut off does not know, and trusts its memory to the end.
+func (f *Fleet) outwaitRestart(ctx context.Context, server string) error {
+	if f.RestartedBy == nil {
+		return nil
 	}
-	w.until(max(trustEnds, w.listenersUntil))
-	return r.readers, ctx.Err()
+	at, known := f.RestartedBy(server)
+	if left := at + Trust - mono.Now(); known && left > 0 {
+		tasks.Sleep(ctx, left, nil)
+		return ctx.Err()
+	}
+	return nil
 }
 
 // revoke marks members as having missed a message sent that long ago, and returns when the last one's trust runs out.

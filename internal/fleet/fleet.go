@@ -63,6 +63,8 @@ type Config struct {
 	Apply func(Message)
 	// PubSubLost is told once when Redis answers but no subscription can be had, and nil when one can.
 	PubSubLost func(reason error)
+	// RestartedBy, if set, says since when a server has not restarted, on the mono clock, if it ever has.
+	RestartedBy func(server string) (at time.Duration, known bool)
 }
 
 // Fleet is one instance's part in the fleet.

@@ -98,7 +98,7 @@ func New(rdb redis.UniversalClient, c Config) (*Instance, error) {
 	own := fleet.Profile{KeyEncoding: c.KeyEncoding, Lag: c.ReplicaLag}
 	joining := fleet.Config{
 		Link: redisLink, Space: c.Space, Member: c.LocalEntries > 0 || c.Bloom != nil,
-		Apply: in.apply, PubSubLost: in.pubSubChanged,
+		Apply: in.apply, PubSubLost: in.pubSubChanged, RestartedBy: in.recovery.RestartedBy,
 	}
 	if c.Reader {
 		joining.Reader = &own

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/corral/corral/internal/link"
+	"github.com/corral/corral/internal/mono"
 	"github.com/corral/corral/internal/tasks"
 )
 
@@ -140,6 +141,9 @@ func (w *watch) follow(v *visit, index int, r *record) (e Event) {
 		w.term, w.voided, w.revision = r.term, r.voided, r.number("revision")
 		w.join, w.joins, w.witnessed, w.wentBack = 0, 0, false, false
 		clear(w.admitted)
+		if r.beganWithVoid() {
+			w.restartedBy = mono.Now() - max(r.age(), leastUptime(v.conn))
+		}
 	}
 	w.recovering = r.recovering()
 	if w.recovering {

@@ -112,6 +112,11 @@ func (r *record) time(field string) time.Duration {
 	return r.readAt + time.Duration(r.number(field)-r.number("clock")-1)*time.Millisecond
 }
 
+// age returns how long the term had lasted.
+func (r *record) age() time.Duration {
+	return time.Duration(r.number("clock")-r.number("began")) * time.Millisecond
+}
+
 func (r *record) recovering() bool { return r.number("deadline") != 0 }
 
 func (r *record) overdue() bool { return r.recovering() && r.number("deadline") <= r.number("clock") }

@@ -130,6 +130,17 @@ func (t *Tracker) notify(e Event) {
 // LastVoid returns the Unix millisecond at which a node's data was last voided, or zero.
 func (t *Tracker) LastVoid() int64 { return t.lastVoid.Load() / 1000 }
 
+// RestartedBy returns a time, on the mono clock, since which the server has not restarted. It reports
+// false if no restart is known.
+func (t *Tracker) RestartedBy(server string) (at time.Duration, known bool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if w := t.byServer[server]; w != nil {
+		at = w.restartedBy
+	}
+	return at, at != 0
+}
+
 // Recovering reports that a node may still lack invalidations.
 func (t *Tracker) Recovering() bool {
 	t.mu.Lock()

@@ -7,7 +7,7 @@ import (
 	"github.com/corral/corral/internal/link"
 )
 
-// What INFO says of where a server's data came from. Without INFO all three are false.
+// What INFO says of where a server's data came from. Without INFO it is unknown, and these report false or zero.
 
 // promoted reports a server that was a replica. From Redis 7 a primary that starts from a snapshot
 // also has a second offset, but it has never received a replication stream.
@@ -22,8 +22,12 @@ func startedEmpty(conn *link.Conn) bool {
 
 // loadedLately reports a server that started from a snapshot within the last hour.
 func loadedLately(conn *link.Conn) bool {
-	uptime := time.Duration(infoNumber(conn, "uptime_in_seconds")) * time.Second
-	return infoNumber(conn, "rdb_last_load_keys_loaded") > 0 && uptime < time.Hour
+	return infoNumber(conn, "rdb_last_load_keys_loaded") > 0 && leastUptime(conn) < time.Hour
+}
+
+// leastUptime allows for INFO, which counts the changes of a clock's seconds.
+func leastUptime(conn *link.Conn) time.Duration {
+	return time.Duration(max(0, infoNumber(conn, "uptime_in_seconds")-1)) * time.Second
 }
 
 func infoNumber(conn *link.Conn, field string) int64 {

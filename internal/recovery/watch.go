@@ -37,6 +37,7 @@ type state struct {
 	term, voided int64
 	recovering   bool
 	revision     int64
+	restartedBy  time.Duration // see Tracker.RestartedBy
 
 	join, joins int64 // the number of this client's join, and of the latest that it has heard of
 	witnessed   bool
