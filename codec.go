@@ -30,25 +30,54 @@ const (
 // made-up values, so that it can tell this codec's entries from those of another.
 func WithCodec[T any](marshal func(T) ([]byte, error), unmarshal func([]byte, T) error) Setting {
 	return option("WithCodec", func(c *config) {
-		c.require(marshal != nil && unmarshal != nil, "a function is nil")
-		c.userCodec = &userCodec{
-			takes:     reflect.TypeFor[T](),
-			marshal:   func(pointer any) ([]byte, error) { return marshal(pointer.(T)) },
-			unmarshal: func(data []byte, pointer any) error { return unmarshal(data, pointer.(T)) },
-		}
+		c.userCodec = newUserCodec(c, marshal, unmarshal)
 	})
+}
+
+// WithTypeCodec encodes one type with the given functions wherever it occurs in V: in fields, slices,
+// maps and pointers, and inside an any. The rest of V keeps the default codec and its check.
+//
+//	corral.WithTypeCodec(proto.Marshal, proto.Unmarshal) // every protobuf message
+//	corral.WithTypeCodec(marshalMoney, unmarshalMoney)   // functions of a *Money
+//
+// T is a pointer to the type, or an interface with methods, which stands for each type whose pointer
+// implements it. The functions must be safe for concurrent use, and are not called for a nil pointer
+// or a zero value. As with WithCodec, New calls marshal with made-up values. Give the option once for
+// each type.
+func WithTypeCodec[T any](marshal func(T) ([]byte, error), unmarshal func([]byte, T) error) Setting {
+	return option("WithTypeCodec", func(c *config) {
+		t := reflect.TypeFor[T]()
+		c.require(t.Kind() == reflect.Pointer || t.Kind() == reflect.Interface && t.NumMethod() > 0,
+			"its functions take %v, but must take a pointer to the type that they serve, or an interface with methods", t)
+		c.typeCodecs = append(c.typeCodecs, newUserCodec(c, marshal, unmarshal))
+	})
+}
+
+// newUserCodec reports only the types of the functions' errors, since their texts may quote a value.
+func newUserCodec[T any](c *config, marshal func(T) ([]byte, error), unmarshal func([]byte, T) error) *value.Codec {
+	c.require(marshal != nil && unmarshal != nil, "a function is nil")
+	codec := &value.Codec{Takes: reflect.TypeFor[T]()}
+	codec.Marshal = func(pointer any) ([]byte, error) {
+		data, err := marshal(pointer.(T))
+		if err != nil {
+			return nil, fmt.Errorf("the codec's marshal function returned a %T", err)
+		}
+		return data, nil
+	}
+	codec.Unmarshal = func(pointer any, data []byte) error {
+		if err := unmarshal(data, pointer.(T)); err != nil {
+			return fmt.Errorf("the codec's unmarshal function returned a %T", err)
+		}
+		return nil
+	}
+	codec.Fingerprint = func(t reflect.Type) uint64 { return value.TagShape(t) ^ fingerprint.Of(t, codec.Marshal) }
+	return codec
 }
 
 // WithSharedValues lets callers share one copy of a value, which saves making one for each. No caller
 // may then change a value, or anything it points to.
 func WithSharedValues() Setting {
 	return option("WithSharedValues", func(c *config) { c.sharedValues = true })
-}
-
-type userCodec struct {
-	takes     reflect.Type
-	marshal   func(pointer any) ([]byte, error)
-	unmarshal func(data []byte, pointer any) error
 }
 
 // sharedValue is a value that several callers may draw on.
@@ -63,7 +92,7 @@ type sharedValue[V any] struct {
 // codec encodes, decodes and copies values, with either the default plan or the user's functions.
 type codec[V any] struct {
 	plan      *value.Plan[V]
-	user      *userCodec
+	user      *value.Codec
 	shape     uint64
 	pointee   reflect.Type // if V is a pointer
 	shareable bool         // callers need no copy
@@ -77,24 +106,24 @@ func newCodec[V any](c *config) (*codec[V], error) {
 	}
 	var err error
 	if cd.user == nil {
-		cd.plan, err = value.NewPlan[V]()
-		cd.shape = value.Shape[V]()
+		cd.plan, err = value.NewPlan[V](c.typeCodecs...)
+		cd.shape = cd.plan.Shape()
 	} else {
-		cd.shape, err = cd.user.shapeFor(reflect.TypeFor[V]())
-		cd.shape ^= value.TagShape[V]()
+		cd.shape, err = userCodecShape(c, reflect.TypeFor[V]())
 	}
 	return cd, err
 }
 
-// shapeFor checks that the codec can take values of type t, and returns a fingerprint of how it encodes them.
-func (u *userCodec) shapeFor(t reflect.Type) (uint64, error) {
-	if t.Kind() != reflect.Pointer {
-		t = reflect.PointerTo(t)
+// userCodecShape checks that WithCodec's functions can take values of type t, and returns their shape.
+func userCodecShape(c *config, t reflect.Type) (uint64, error) {
+	given := value.PointerTo(t)
+	switch {
+	case len(c.typeCodecs) > 0:
+		return 0, errors.New("WithTypeCodec would have no effect, since WithCodec encodes the whole value")
+	case !given.AssignableTo(c.userCodec.Takes):
+		return 0, fmt.Errorf("WithCodec: its functions take a %v, but would be given a %v", c.userCodec.Takes, given)
 	}
-	if !t.AssignableTo(u.takes) {
-		return 0, fmt.Errorf("WithCodec: its functions take a %v, but would be given a %v", u.takes, t)
-	}
-	return fingerprint.Of(t.Elem(), u.marshal), nil
+	return c.userCodec.Fingerprint(given.Elem()), nil
 }
 
 func (c *codec[V]) pointerTo(v *V) any {
@@ -137,11 +166,8 @@ func (c *codec[V]) encode(v *sharedValue[V], forKeeping bool) (payload string, e
 
 func (c *codec[V]) marshal(v *V) (payload string, err error) {
 	if c.user != nil {
-		data, err := c.user.marshal(c.pointerTo(v))
-		if err != nil {
-			return "", fmt.Errorf("the codec's marshal function returned a %T", err) // its text may quote the value
-		}
-		return string(data), nil
+		data, err := c.user.Marshal(c.pointerTo(v))
+		return string(data), err
 	}
 	withScratch(func(buf []byte) []byte {
 		buf, err = c.plan.Append(buf, v)
@@ -191,12 +217,7 @@ func (c *codec[V]) unmarshal(into *V, payload string) error {
 	if c.pointee != nil {
 		reflect.ValueOf(v).Elem().Set(reflect.New(c.pointee))
 	}
-	err := tasks.Protect(func() error {
-		if err := c.user.unmarshal([]byte(payload), c.pointerTo(v)); err != nil {
-			return fmt.Errorf("the codec's unmarshal function returned a %T", err)
-		}
-		return nil
-	})
+	err := tasks.Protect(func() error { return c.user.Unmarshal(c.pointerTo(v), []byte(payload)) })
 	if err == nil {
 		*into = *v
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/corral/corral/internal/instance"
 	"github.com/corral/corral/internal/keyspace"
 	"github.com/corral/corral/internal/meter"
+	"github.com/corral/corral/internal/value"
 )
 
 // Option configures a Loader[K, V]. Options that mention K or V fit only such a Loader.
@@ -60,7 +61,8 @@ type config struct {
 	notFoundFuncs       []func(error) bool
 	loadContext         func(load, caller context.Context) context.Context
 	userGuards          []Guard
-	userCodec           *userCodec
+	userCodec           *value.Codec
+	typeCodecs          []*value.Codec
 	logger              *slog.Logger
 	observers           []Observer
 

@@ -64,12 +64,11 @@ func TestNewNamesWhatIsWrong(t *testing.T) {
 	refused("Ring", ring, "name")
 	refused("Ring", struct{ redis.UniversalClient }{ring}, "name")
 
-	type hidden struct{ ID, secret int }
-	_, err := corral.New(w.admin, "name", func(context.Context, int) (hidden, error) { return hidden{secret: 1}, nil })
+	type hidden struct{ secret chan int }
+	_, err := corral.New(w.admin, "name", func(context.Context, int) (hidden, error) { return hidden{secret: nil}, nil })
 	w.mentions(err, "secret")
-	w.mentions(err, "WithCodec")
-	_, err = corral.New(w.admin, "name", func(context.Context, float64) (int, error) { return 0, nil })
-	w.mentions(err, "WithKeyFunc")
+	_, err = corral.New(w.admin, "name", func(context.Context, *int) (int, error) { return 0, nil })
+	w.mentions(err, "pointer")
 	_, err = corral.New[int, int](w.admin, "name", nil)
 	w.mentions(err, "load function")
 }
@@ -186,7 +185,7 @@ func TestErrorsStartAlike(t *testing.T) {
 	long := strings.Repeat("k", 5000)
 	get := func(key string) error { _, err := l.Get(ctx, key); return err }
 	_, newErr := corral.New(w.admin, "user", w.db.one, corral.WithTTL(0))
-	_, invalidatorErr := corral.NewInvalidator[float64](w.admin, "user")
+	_, invalidatorErr := corral.NewInvalidator[*int](w.admin, "user")
 	for _, err := range []error{
 		newErr, invalidatorErr, get("a"), get("ab"), get(long), l.Invalidate(ctx, long), l.InvalidateTags(ctx, long), l.Warm(ctx, nil),
 	} {

@@ -11,11 +11,13 @@ import (
 	"time"
 
 	"github.com/google/uuid"
+	"github.com/jackc/pgx/v5"
 	"github.com/redis/go-redis/v9"
 	"github.com/shopspring/decimal"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/structpb"
 	"google.golang.org/protobuf/types/known/wrapperspb"
+	"gorm.io/gorm"
 
 	"github.com/corral/corral"
 	"github.com/corral/corral/corraltest"
@@ -79,6 +81,9 @@ func same(got, want any) bool {
 	if message, ok := got.(proto.Message); ok {
 		return proto.Equal(message, want.(proto.Message))
 	}
+	if model, ok := got.(interface{ equal(any) bool }); ok {
+		return model.equal(want)
+	}
 	return reflect.DeepEqual(got, want)
 }
 
@@ -121,6 +126,7 @@ func TestValuesComeBackWhole(t *testing.T) {
 		"UUID":                 survives(rdb, &invoice{ID: uuid.New(), Parent: uuid.NullUUID{UUID: uuid.UUID{9}}}),
 		"decimal":              survives(rdb, []order{{Total: decimal.RequireFromString("12.500")}, {}}),
 		"inherited marshaler":  survives(rdb, price{decimal.New(5, -1), "EUR"}),
+		"hidden currency":      survives(rdb, secretPrice{decimal.New(5, -1), "EUR"}),
 		"overridden marshaler": survives(rdb, ownPrice{decimal.New(5, -1), "EUR"}),
 		"protobuf":             survives(rdb, wrapperspb.String("protobuf"), protobuf),
 		"empty protobuf":       survives(rdb, wrapperspb.String(""), protobuf),
@@ -139,7 +145,10 @@ func refused[V any](t *testing.T, cause string, options ...corral.Option[int, V]
 
 func TestNewNamesWhatIsWrong(t *testing.T) {
 	refused[order](t, "WithCodec", corral.WithCodec(proto.Marshal, proto.Unmarshal))
-	refused[secretPrice](t, "currency is unexported")
+	refused[struct{ Tags []*structpb.Value }](t, "value.Tags[] is a protobuf message (structpb.Value) with a oneof")
+	refused[struct{ DB *gorm.DB }](t, "value.DB (gorm.DB) holds")
+	refused[struct{ conn *pgx.Conn }](t, "value.conn (pgx.Conn) holds")
+	refused[struct{ rdb *redis.Client }](t, "value.rdb (redis.Client) holds")
 }
 
 func TestShapes(t *testing.T) {

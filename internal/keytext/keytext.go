@@ -4,7 +4,9 @@ package keytext
 import (
 	"encoding"
 	"encoding/hex"
+	"errors"
 	"fmt"
+	"math"
 	"reflect"
 	"strconv"
 	"sync"
@@ -21,15 +23,19 @@ const (
 	separator = ':'
 	escape    = '\\'
 	uuidLen   = 16
+	maxParts  = MaxLen + 1 // all empty, with only separators between them
 )
 
-var errTooLong = fmt.Errorf("the key's text is longer than %d bytes", MaxLen)
+var (
+	errTooLong = fmt.Errorf("the key's text is longer than %d bytes", MaxLen)
+	errNaN     = errors.New("the key is or holds a NaN, which equals no key, not even itself")
+)
 
 // Encoder encodes keys of type K. It is safe for concurrent use.
 type Encoder[K comparable] struct {
 	custom func(K) string
 	parts  []part
-	// joined is set for a struct, whose parts are escaped. A key that is one part is written as it is.
+	// joined is set for a struct or array, whose parts are escaped. A key that is one part is written as it is.
 	joined  bool
 	scratch sync.Pool
 }
@@ -41,15 +47,18 @@ type scratch[K comparable] struct {
 	text []byte
 }
 
-// New returns an Encoder that uses custom, or the default encoding if that is nil. It refuses a type that has no
-// default encoding, and in any case one through which a key could change after it was passed in.
+// New returns an Encoder that uses custom, or the default encoding if that is nil. It refuses a type
+// through which a key could change after it was passed in.
 func New[K comparable](custom func(K) string) (*Encoder[K], error) {
 	t := reflect.TypeFor[K]()
-	e := &Encoder[K]{custom: custom, joined: formOf(t) == formFields}
+	e := &Encoder[K]{custom: custom, joined: formOf(t).joined()}
 	e.scratch.New = func() any { return new(scratch[K]) }
 	err := checkSelfContained(t, rootName(t))
 	if err == nil && custom == nil {
-		e.parts, err = appendParts(nil, t, 0, rootName(t))
+		e.parts = appendParts(nil, t, 0)
+	}
+	if len(e.parts) > maxParts {
+		err = fmt.Errorf("%w, whatever its value: shorten it with corral.WithKeyFunc", errTooLong)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("cannot use %v as a key: %w", t, err)
@@ -78,6 +87,12 @@ func (e *Encoder[K]) Append(dst []byte, key K) ([]byte, error) {
 			out = strconv.AppendInt(out, a.Int(p.size), 10)
 		case formUint:
 			out = strconv.AppendUint(out, a.Uint(p.size), 10)
+		case formFloat:
+			number := a.Float(p.size)
+			if math.IsNaN(number) {
+				return dst, errNaN
+			}
+			out = appendFloat(out, number, p.size)
 		case formBool:
 			out = strconv.AppendBool(out, *mem.As[bool](a))
 		case formBytes:
@@ -145,6 +160,14 @@ func (e *Encoder[K]) appendMarshaled(dst []byte, key K, p *part) ([]byte, error)
 	*room = scratch[K]{text: append(room.text[:0], text...)} // grown to fit the next key, and never the marshaler's
 	e.scratch.Put(room)
 	return dst, nil
+}
+
+// appendFloat writes the shortest text that tells the number from every other of its size.
+func appendFloat(dst []byte, number float64, size uintptr) []byte {
+	if number == 0 { // -0 is the same key
+		return append(dst, '0')
+	}
+	return strconv.AppendFloat(dst, number, 'g', -1, 8*int(size))
 }
 
 func appendHex(dst, b []byte) []byte {

@@ -79,25 +79,33 @@ func TestEncoding(t *testing.T) {
 	instant := time.Date(2026, 3, 1, 13, 0, 0, 5, time.FixedZone("", 3600))
 	addr := netip.MustParseAddr("2001:db8::1")
 	for name, test := range map[string]func(*testing.T){
-		"string":           encoded("A:\\ {\xff\x00}", "A:\\ {\xff\x00}"),
-		"empty":            encoded("", ""),
-		"longest":          encoded(strings.Repeat("k", keytext.MaxLen), strings.Repeat("k", keytext.MaxLen)),
-		"int8":             encoded(int8(-128), "-128"),
-		"uint64":           encoded(uint64(math.MaxUint64), "18446744073709551615"),
-		"bool":             encoded(true, "true"),
-		"named integer":    encoded(userID(42), "42"),
-		"named string":     encoded(folded("AbC"), "AbC"),
-		"16 bytes":         encoded([16]byte{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15}, id),
-		"bytes":            encoded([3]byte{1, 2, 255}, "0102ff"),
-		"time":             encoded(instant, "2026-03-01T12:00:00.000000005Z"),
-		"named time":       encoded(day(instant.Local()), "2026-03-01T12:00:00.000000005Z"),
-		"marshaler":        encoded(addr, "2001:db8::1"),
-		"pointer receiver": encoded(celsius(1.5), "1.5C"),
-		"struct":           encoded(tenantKey{"acme", 7}, "acme:7"),
-		"escapes":          encoded(tenantKey{`:a\:`, 7}, `\:a\\\::7`),
-		"inherited":        encoded(stamped{instant, "eu"}, `2026-03-01T12\:00\:00.000000005Z:eu`),
-		"overridden":       encoded(masked{addr, 64}, "2001:db8::1/64"),
-		"no fields":        encoded(struct{}{}, ""),
+		"string":              encoded("A:\\ {\xff\x00}", "A:\\ {\xff\x00}"),
+		"empty":               encoded("", ""),
+		"longest":             encoded(strings.Repeat("k", keytext.MaxLen), strings.Repeat("k", keytext.MaxLen)),
+		"int8":                encoded(int8(-128), "-128"),
+		"uint64":              encoded(uint64(math.MaxUint64), "18446744073709551615"),
+		"bool":                encoded(true, "true"),
+		"named integer":       encoded(userID(42), "42"),
+		"named string":        encoded(folded("AbC"), "AbC"),
+		"16 bytes":            encoded([16]byte{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15}, id),
+		"bytes":               encoded([3]byte{1, 2, 255}, "0102ff"),
+		"time":                encoded(instant, "2026-03-01T12:00:00.000000005Z"),
+		"named time":          encoded(day(instant.Local()), "2026-03-01T12:00:00.000000005Z"),
+		"marshaler":           encoded(addr, "2001:db8::1"),
+		"pointer receiver":    encoded(celsius(1.5), "1.5C"),
+		"struct":              encoded(tenantKey{"acme", 7}, "acme:7"),
+		"escapes":             encoded(tenantKey{`:a\:`, 7}, `\:a\\\::7`),
+		"inherited":           encoded(stamped{instant, "eu"}, `2026-03-01T12\:00\:00.000000005Z:eu`),
+		"overridden":          encoded(masked{addr, 64}, "2001:db8::1/64"),
+		"float":               encoded(float32(0.1), "0.1"),
+		"negative zero":       encoded(math.Copysign(0, -1), "0"),
+		"infinity":            encoded(math.Inf(-1), "-Inf"),
+		"complex":             encoded(complex(1e21, -2), "1e+21:-2"),
+		"array":               encoded([2]string{"a:", "b"}, `a\::b`),
+		"nested arrays":       encoded([2][1]tenantKey{{{"a", 1}}, {{"b", 2}}}, "a:1:b:2"),
+		"array of marshalers": encoded([2]celsius{1, 2}, "1C:2C"),
+		"array of nothing":    encoded([1 << 20]struct{}{}, ""),
+		"no fields":           encoded(struct{}{}, ""),
 		"mixed": encoded(struct {
 			tenantKey
 			_    int
@@ -126,6 +134,28 @@ func TestStructKeysNeverCollide(t *testing.T) {
 	}
 }
 
+func FuzzTextsAreEqualOnlyForEqualKeys(f *testing.F) {
+	type key struct {
+		words  [2]string
+		number float64
+		small  [1]float32
+	}
+	f.Add("a:", "b", 1.0, float32(1), "a", ":b", 1.0, float32(1))
+	f.Add(`\`, ":", 1.0, float32(1), `\:`, "", 1.0, float32(1))
+	f.Add("", "", 0.0, float32(1), "", "", math.Copysign(0, -1), float32(1))
+	f.Add("", "", 0.1, float32(1), "", "", math.Nextafter(0.1, 1), float32(1))
+	f.Add("", "", 0.1, float32(1), "", "", 0.1, math.Nextafter32(1, 2))
+	e := encoderOf[key](f, nil)
+	f.Fuzz(func(t *testing.T, a1, a2 string, a3 float64, a4 float32, b1, b2 string, b3 float64, b4 float32) {
+		a, b := key{[2]string{a1, a2}, a3, [1]float32{a4}}, key{[2]string{b1, b2}, b3, [1]float32{b4}}
+		aText, aErr := e.Append(nil, a)
+		bText, bErr := e.Append(nil, b)
+		if aErr == nil && bErr == nil && (a == b) != (string(aText) == string(bText)) {
+			t.Errorf("%#v is %q, and %#v is %q", a, aText, b, bText)
+		}
+	})
+}
+
 func refusal[K comparable](custom func(K) string) error {
 	_, err := keytext.New(custom)
 	return err
@@ -148,8 +178,10 @@ func TestErrors(t *testing.T) {
 		err  error
 		want []string
 	}{
-		{refusal[place](nil), []string{"place.Lat (float64)", "corral.WithKeyFunc"}},
-		{refusal[[2]int](nil), []string{"key ([2]int)", "corral.WithKeyFunc"}},
+		{refusal[[5000]int](nil), []string{"4096 bytes", "corral.WithKeyFunc"}},
+		{refusal[struct{ A, B *int }](nil), []string{"key.A (*int)", "key.B (*int)"}},
+		{failure(t, nil, place{math.NaN()}), []string{"NaN"}},
+		{failure(t, nil, complex64(complex(0, math.NaN()))), []string{"NaN"}},
 		{refusal[*big.Int](nil), []string{"pointer"}},
 		{refusal(func(linked) string { return "" }), []string{"linked.Parents[] (*int)", "pointer"}},
 		{refusal(func(any) string { return "" }), []string{"interface"}},
@@ -191,6 +223,7 @@ func allocations[K comparable](t *testing.T, custom func(K) string, key K) {
 func TestEncodingDoesNotAllocate(t *testing.T) {
 	allocations(t, nil, userID(123456))
 	allocations(t, nil, "key")
+	allocations(t, nil, [2]float64{1.5, 2})
 	allocations(t, nil, [16]byte{1})
 	allocations(t, nil, tenantKey{"a:b", 1})
 	allocations(t, nil, stamped{time.Now(), "eu"})

@@ -1,6 +1,7 @@
 package keytext
 
 import (
+	"errors"
 	"fmt"
 	"reflect"
 
@@ -14,6 +15,9 @@ type form uint8
 const (
 	formNone form = iota
 	formFields
+	formElements
+	formComplex
+	formFloat
 	formInt
 	formUint
 	formBool
@@ -24,7 +28,10 @@ const (
 	formMarshaler
 )
 
-// part is a whole key, or one field of it.
+// joined reports whether the form consists of several parts.
+func (f form) joined() bool { return f == formFields || f == formElements || f == formComplex }
+
+// part is a whole key, or one field or element of it.
 type part struct {
 	form         form
 	offset, size uintptr
@@ -53,6 +60,12 @@ func formOf(t reflect.Type) form {
 		return formMarshaler
 	case kind == reflect.Struct:
 		return formFields
+	case kind == reflect.Array:
+		return formElements
+	case zero.CanFloat():
+		return formFloat
+	case zero.CanComplex():
+		return formComplex
 	}
 	return formNone
 }
@@ -64,26 +77,26 @@ func rootName(t reflect.Type) string {
 	return t.Name()
 }
 
-func appendParts(parts []part, t reflect.Type, offset uintptr, path string) ([]part, error) {
+// appendParts takes a type that is self-contained. It stops early once there are too many parts for any text.
+func appendParts(parts []part, t reflect.Type, offset uintptr) []part {
 	switch form := formOf(t); form {
-	case formNone:
-		return nil, fmt.Errorf("%s (%v) has no default encoding: use strings, integers, bools, byte arrays, "+
-			"text marshalers and structs of those, or encode the key with corral.WithKeyFunc", path, t)
 	case formFields:
 		for f := range t.Fields() {
-			if !value.HoldsData(&f) {
-				continue
-			}
-			var err error
-			parts, err = appendParts(parts, f.Type, offset+f.Offset, path+"."+f.Name)
-			if err != nil {
-				return nil, err
+			if value.HoldsData(&f) {
+				parts = appendParts(parts, f.Type, offset+f.Offset)
 			}
 		}
-		return parts, nil
+	case formElements:
+		for at := uintptr(0); at < t.Size() && len(parts) <= maxParts; at += t.Elem().Size() {
+			parts = appendParts(parts, t.Elem(), offset+at)
+		}
+	case formComplex:
+		half := t.Size() / 2
+		parts = append(parts, part{formFloat, offset, half, nil}, part{formFloat, offset + half, half, nil})
 	default:
-		return append(parts, part{form, offset, t.Size(), mem.TypeOf(t)}), nil
+		parts = append(parts, part{form, offset, t.Size(), mem.TypeOf(t)})
 	}
+	return parts
 }
 
 // checkSelfContained refuses references: a Loader keeps keys, and uses them after the caller has moved on.
@@ -98,11 +111,13 @@ func checkSelfContained(t reflect.Type, path string) error {
 		if formOf(t) != formFields {
 			return nil
 		}
+		var faults []error
 		for f := range t.Fields() {
-			if err := checkSelfContained(f.Type, path+"."+f.Name); err != nil && value.HoldsData(&f) {
-				return err
+			if value.HoldsData(&f) {
+				faults = append(faults, checkSelfContained(f.Type, path+"."+f.Name))
 			}
 		}
+		return errors.Join(faults...)
 	default:
 	}
 	return nil

@@ -14,6 +14,9 @@ func (w *walk) detach(n *node, a mem.Addr) {
 		}
 	case opArray:
 		w.detachElements(n.elem, a, n.length)
+	case opReset:
+		n.mem.Value(a).SetZero()
+	case opLocation: // it never changes
 	case opAny:
 		w.detachAny(mem.As[any](a))
 	case opMarshaler:

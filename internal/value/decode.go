@@ -25,6 +25,7 @@ type decoder struct {
 	rest []byte // a view of a string: never written, never handed out as bytes
 	size int
 	err  error
+	held *heldTypes
 
 	depth int
 	// unclaimed is the input not yet promised to something allocated. Comparing each length with len(rest) instead
@@ -122,7 +123,7 @@ func (d *decoder) decode(n *node, a mem.Addr) bool {
 		return d.decodeTime(mem.As[time.Time](a))
 	case opByteArray:
 		return d.advance(msgp.ReadExactBytes(d.rest, a.Bytes(n.length)))
-	case opStruct:
+	case opStruct, opReset:
 		return d.decodeStruct(n, a)
 	case opArray:
 		return d.expectArray(n.length) && d.decodeElements(n.elem, a, n.length)
@@ -208,6 +209,8 @@ func (d *decoder) decodeNilable(n *node, a mem.Addr) bool {
 		return true
 	case n.op == opAny:
 		return d.decodeAny(mem.As[any](a))
+	case n.op == opLocation:
+		return d.decodeLocation(mem.As[*time.Location](a))
 	case n.op == opMarshaler:
 		data, rest, err := msgp.ReadBytesZC(d.rest)
 		return d.advance(rest, err) && d.decodeMarshaled(n, a, data)
@@ -227,15 +230,11 @@ func (d *decoder) decodeMarshaled(n *node, a mem.Addr, data []byte) bool {
 	if !d.toKeep || !n.hasPointers {
 		return true
 	}
-	var twin any
-	if n.hidden == nil { // it may refer to more than its own
-		second := n.mem.New()
-		if err := n.unmarshal(second, data); err != nil {
-			return d.fail(err)
-		}
-		twin = n.mem.Pointer(second)
+	twin := n.mem.New()
+	if err := n.unmarshal(twin, data); err != nil {
+		return d.fail(err)
 	}
-	d.kept += heap.Decoded(n.mem.Pointer(n.mem.Clone(a)), twin, len(data))
+	d.kept += heap.Decoded(n.mem.Pointer(n.mem.Clone(a)), n.mem.Pointer(twin), len(data))
 	return true
 }
 

@@ -12,11 +12,19 @@ import (
 )
 
 // dynamicKind is a type that an empty interface may hold. Strings, bools and float64s, the bulk of JSON, are written
-// bare; any other is written as [tag, value].
+// bare. One that is listed below is written as [tag, value], and any other as [tag, fingerprint, value].
 type dynamicKind struct {
 	*node
 	tag uint64
+	// learned is set for a type that is not listed. Its tag is a hash, and its fingerprint covers what the tag does not.
+	learned     bool
+	fingerprint uint64
+	err         error // why the type cannot be carried
 }
+
+// isLevel reports whether the kind counts towards maxDepth. A struct can hold another in an any, with no pointer
+// between them.
+func (k *dynamicKind) isLevel() bool { return k.learned && !k.mem.Direct() }
 
 // boxSize is the most that a string or number takes once it is in an interface.
 const boxSize = 16
@@ -67,11 +75,11 @@ func addKind(t reflect.Type) {
 	if t.Kind() == reflect.Interface || kindsByType[t] != nil {
 		return
 	}
-	n, err := compile(t, false)
+	n, err := new(compiler).compile(t)
 	if err != nil {
 		panic(err) // the list above is at fault
 	}
-	kind := &dynamicKind{n, uint64(len(kindsByTag))}
+	kind := &dynamicKind{node: n, tag: uint64(len(kindsByTag))}
 	kindsByTag = append(kindsByTag, kind)
 	kindsByType[t] = kind
 }
@@ -81,10 +89,10 @@ func (w *walk) kindOf(v any) *dynamicKind {
 	if v == nil || w.err != nil {
 		return nil
 	}
-	kind := kindsByType[reflect.TypeOf(v)]
-	if kind == nil {
-		w.fail(fmt.Errorf("an interface holds a %T, but only JSON values and basic types can be cached in one: "+
-			"use a concrete type or corral.WithCodec", v))
+	kind := w.held.kindOf(reflect.TypeOf(v))
+	if kind.err != nil {
+		w.fail(kind.err)
+		return nil
 	}
 	return kind
 }
@@ -102,8 +110,19 @@ func (w *walk) encodeAny(b []byte, v *any) []byte {
 	if kind == nil {
 		return msgp.AppendNil(b)
 	}
-	b = msgp.AppendUint64(msgp.AppendArrayHeader(b, 2), kind.tag)
-	return w.encode(b, kind.node, kind.mem.Unbox(v))
+	if kind.learned {
+		b = msgp.AppendUint64(msgp.AppendUint64(msgp.AppendArrayHeader(b, 3), kind.tag), kind.fingerprint)
+	} else {
+		b = msgp.AppendUint64(msgp.AppendArrayHeader(b, 2), kind.tag)
+	}
+	switch held := kind.mem.Unbox(v); {
+	case !kind.isLevel():
+		b = w.encode(b, kind.node, held)
+	case w.enter(held, int(kind.size)):
+		b = w.encode(b, kind.node, held)
+		w.leave()
+	}
+	return b
 }
 
 func (d *decoder) decodeAny(v *any) (ok bool) {
@@ -121,23 +140,49 @@ func (d *decoder) decodeAny(v *any) (ok bool) {
 		*v, ok = held, d.advance(rest, err)
 		d.allocatedBytes(boxSize)
 	default:
-		ok = d.expectArray(2) && d.decodeTagged(v)
+		ok = d.decodeTagged(v)
 	}
 	return ok
 }
 
 func (d *decoder) decodeTagged(v *any) bool {
-	tag, rest, err := msgp.ReadUint64Bytes(d.rest)
-	if !d.advance(rest, err) {
+	var items uint32
+	var tag uint64
+	switch {
+	case !read(d, &items, msgp.ReadArrayHeaderBytes) || !read(d, &tag, msgp.ReadUint64Bytes):
+		return false
+	case items == 3:
+		return d.decodeLearned(tag, v)
+	case items == 2 && tag < uint64(len(kindsByTag)):
+		return d.decodeHeld(kindsByTag[tag], v)
+	}
+	return d.fail(fmt.Errorf("no type has the tag %d and %d items", tag, items))
+}
+
+func (d *decoder) decodeLearned(tag uint64, v *any) bool {
+	var fingerprint uint64
+	if !read(d, &fingerprint, msgp.ReadUint64Bytes) {
 		return false
 	}
-	if tag >= uint64(len(kindsByTag)) {
-		return d.fail(fmt.Errorf("no type has the tag %d", tag))
+	kind := d.held.kindByTag(tag)
+	switch {
+	case kind == nil || kind.fingerprint != fingerprint:
+		return d.fail(ErrUnknownType)
+	case !kind.isLevel():
+		return d.decodeHeld(kind, v)
+	case d.depth >= maxDepth:
+		return d.fail(errTooDeep)
 	}
-	kind := kindsByTag[tag]
-	var m mem.Addr // an interface holds a map directly, so that needs no room on the heap
-	held := mem.Borrowed(&m)
-	if kind.op != opMap {
+	d.depth++
+	ok := d.claim(1, kind.minWire) && d.decodeHeld(kind, v)
+	d.depth--
+	return ok
+}
+
+func (d *decoder) decodeHeld(kind *dynamicKind, v *any) bool {
+	var word mem.Addr
+	held := mem.Borrowed(&word)
+	if !kind.mem.Direct() {
 		held = kind.mem.New()
 		d.allocated(kind.node, 1)
 	}
@@ -153,11 +198,18 @@ func (w *walk) detachAny(v *any) {
 	}
 	switch kind := w.kindOf(*v); {
 	case kind == nil || kind.immutable:
-	case kind.op == opMap:
-		w.detach(kind.node, kind.mem.Unbox(v)) // the map is a word of *v itself, which is already a copy
-	default:
-		held := kind.mem.Clone(kind.mem.Unbox(v))
-		w.detach(kind.node, held)
-		*v = kind.mem.Box(held)
+	case kind.mem.Direct():
+		w.detach(kind.node, kind.mem.Unbox(v)) // a word of *v itself, which is already a copy
+	case !kind.isLevel():
+		w.detachBox(kind, v)
+	case w.enter(kind.mem.Unbox(v), int(kind.size)):
+		w.detachBox(kind, v)
+		w.leave()
 	}
+}
+
+func (w *walk) detachBox(kind *dynamicKind, v *any) {
+	held := kind.mem.Clone(kind.mem.Unbox(v))
+	w.detach(kind.node, held)
+	*v = kind.mem.Box(held)
 }

@@ -31,7 +31,9 @@ func (w *walk) encode(b []byte, n *node, a mem.Addr) []byte {
 		return appendTime(b, *mem.As[time.Time](a))
 	case opByteArray:
 		return appendBytes(b, a.Bytes(n.length))
-	case opStruct:
+	case opLocation:
+		return appendLocation(b, *mem.As[*time.Location](a))
+	case opStruct, opReset:
 		return w.encodeStruct(b, n, a)
 	case opArray:
 		return w.encodeElements(b, n.elem, a, n.length)

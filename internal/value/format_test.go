@@ -49,7 +49,7 @@ func TestStoredFormat(t *testing.T) {
 func TestStoredShapes(t *testing.T) {
 	got := []uint64{
 		value.Shape[string](), value.Shape[row](), value.Shape[tree](), value.Shape[*big.Int](),
-		value.TagShape[model](),
+		value.TagShape(reflect.TypeFor[model]()),
 	}
 	want := []uint64{
 		0x23a99e495257a093, 0xbb3bd56c34404e3b, 0xfbe37c562079a28c, 0x3b2ac56cdab4750a, 0x4350db156f48862c,
@@ -112,7 +112,7 @@ func TestShapeIgnoresOwnNameAndTags(t *testing.T) {
 		t.Error("Shape depends on the type's name")
 	case value.Shape[plain]() != value.Shape[tagged]():
 		t.Error("Shape depends on tags")
-	case value.TagShape[plain]() == value.TagShape[tagged]():
+	case value.TagShape(reflect.TypeFor[plain]()) == value.TagShape(reflect.TypeFor[tagged]()):
 		t.Error("TagShape ignores tags")
 	}
 }

@@ -6,7 +6,6 @@ import (
 	"math/big"
 	"runtime"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
@@ -20,50 +19,6 @@ func wantError(t *testing.T, err error, parts ...string) {
 		if err == nil || !strings.Contains(err.Error(), part) {
 			t.Errorf("got the error %v, want one with %q", err, part)
 		}
-	}
-}
-
-func refused[V any](parts ...string) func(*testing.T) {
-	return func(t *testing.T) {
-		_, err := value.NewPlan[V]()
-		wantError(t, err, append(parts, "corral.WithCodec", "MarshalBinary")...)
-	}
-}
-
-// wrapper marshals itself, which must not clear the types inside it for use elsewhere.
-type (
-	wrapper struct{ Inner *inner }
-	inner   struct {
-		Loop *loop
-		Done chan bool
-	}
-	loop struct{ Inner *inner }
-)
-
-func (wrapper) MarshalText() ([]byte, error) { return nil, nil }
-func (*wrapper) UnmarshalText([]byte) error  { return nil }
-
-func TestTypesThatCannotBeCarriedAreRefused(t *testing.T) {
-	type account struct{ Owners map[string][]*secretHost }
-	type count int
-	for name, test := range map[string]func(*testing.T){
-		"unexported":     refused[account]("account.Owners[][].device is unexported", "export it"),
-		"func":           refused[struct{ Hook func() }]("value.Hook is a func"),
-		"channel":        refused[[]chan int]("value[] is a chan"),
-		"interface":      refused[struct{ Err error }]("value.Err is an interface"),
-		"mutex":          refused[struct{ Lock sync.Mutex }]("value.Lock.mu"),
-		"pointer keys":   refused[map[*int]int]("keys (*int)"),
-		"embedded count": refused[struct{ count }]("value.count is unexported"),
-		"embedded time": refused[struct {
-			time.Time
-			zone string
-		}]("value.zone"),
-		"behind a marshaler": refused[struct {
-			W wrapper
-			L loop
-		}]("value.L.Inner.Done"),
-	} {
-		t.Run(name, test)
 	}
 }
 
@@ -87,6 +42,19 @@ func chain(length int) (head *list) {
 	return head
 }
 
+// boxes nests structs in interfaces, with no pointer between them.
+func boxes(depth int, doubling bool) (v any) {
+	type box struct{ left, right any }
+	for range depth {
+		next := box{left: v}
+		if doubling {
+			next.right = v
+		}
+		v = next
+	}
+	return v
+}
+
 func TestValuesThatCannotBeCarriedAreErrors(t *testing.T) {
 	ring := &list{}
 	ring.Next = ring
@@ -103,9 +71,12 @@ func TestValuesThatCannotBeCarriedAreErrors(t *testing.T) {
 		sameNumber[i] = number
 	}
 	for name, test := range map[string]func(*testing.T){
-		"struct in any":       fails(map[string]any{"a": []any{row{}}}, "holds a value_test.row"),
-		"named kind in any":   fails[any](status("open"), "corral.WithCodec"),
-		"pointer as a key":    fails(map[any]int{new(1): 1}, "holds a *int"),
+		"channel in any":      fails(map[string]any{"a": []any{inner{}}}, "holds a value_test.inner: inner.Done is a chan"),
+		"error in any":        fails[any](errFaulty, "holds a *errors.errorString"),
+		"pointer as a key":    fails(map[any]int{new(1): 1}, "map key"),
+		"cycle in any":        fails[any](ring, "cyclic"),
+		"deep boxes":          fails(boxes(10_001, false), "10000 deep"),
+		"doubling boxes":      fails(boxes(80, true), "shared references"),
 		"pointer cycle":       fails(ring, "cyclic"),
 		"map cycle":           fails(selfMap, "cyclic"),
 		"heavy cycle":         fails(heavyRing, "cyclic"),
@@ -120,7 +91,10 @@ func TestValuesThatCannotBeCarriedAreErrors(t *testing.T) {
 	}
 }
 
-func TestDeepestValueIsCarried(t *testing.T) { intact(chain(10_000))(t) }
+func TestDeepestValueIsCarried(t *testing.T) {
+	intact(chain(10_000))(t)
+	intact(boxes(10_000, false))(t)
+}
 
 func TestLargeValueWithoutRepeatsIsCopied(t *testing.T) {
 	blobs := make([][]byte, 60)
@@ -179,6 +153,7 @@ func TestDamagedDataIsRejected(t *testing.T) {
 		"nested claims":  rejects[nested](strings.Repeat("\xdc\x10\x00", 4000), "more than the data"),
 		"too deep":       rejects[*list](strings.Repeat("\x91", 20_000)+"\xc0", "deep"),
 		"unknown tag":    rejects[any]("\x92\xcc\xff\x00", "tag 255"),
+		"unknown type":   rejects[any]("\x93\x01\x00\x00", value.ErrUnknownType.Error()),
 		"unhashable key": rejects[map[any]int]("\x81\x92\x00\x90\x01", "map key"),
 		"nanoseconds":    rejects[time.Time]("\x92\x00\xff", "malformed time"),
 	} {

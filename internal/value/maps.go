@@ -8,7 +8,7 @@ import (
 	"github.com/corral/corral/internal/value/mem"
 )
 
-var errMapKey = errors.New("a map key is of a type that cannot be one")
+var errMapKey = errors.New("a map key is or holds a reference")
 
 // mapper walks the entries of the map at a, which is not nil, or in decode makes it.
 type mapper interface {
@@ -88,6 +88,14 @@ func newEntry(n *node) entry {
 	return entry{key, elem, n.key.mem.Value(key), n.elem.mem.Value(elem)}
 }
 
+// keyIsPlain checks what a key of type any holds: a copy of a pointer would not equal it, and a slice is no key.
+func (e entry) keyIsPlain(n *node) bool {
+	if n.key.op != opAny || e.keyValue.IsNil() {
+		return true
+	}
+	return immutable(e.keyValue.Elem().Type()) && e.keyValue.Comparable()
+}
+
 // eachEntry calls visit with a shallow copy of each entry of the map at a.
 func (w *walk) eachEntry(n *node, a mem.Addr, visit func(entry)) {
 	m := reflect.ValueOf(n.mem.Box(a))
@@ -98,6 +106,9 @@ func (w *walk) eachEntry(n *node, a mem.Addr, visit func(entry)) {
 	for iter := m.MapRange(); w.err == nil && iter.Next(); {
 		e.keyValue.SetIterKey(iter)
 		e.elemValue.SetIterValue(iter)
+		if !e.keyIsPlain(n) {
+			w.fail(errMapKey)
+		}
 		visit(e)
 	}
 }
@@ -120,7 +131,7 @@ func (reflectedMap) decode(d *decoder, n *node, a mem.Addr, count int) bool {
 		if !d.decode(n.key, e.key) || !d.decode(n.elem, e.elem) {
 			return false
 		}
-		if n.key.op == opAny && !e.keyValue.IsNil() && !e.keyValue.Elem().Type().Comparable() {
+		if !e.keyIsPlain(n) {
 			return d.fail(errMapKey)
 		}
 		m.SetMapIndex(e.keyValue, e.elemValue)

@@ -8,6 +8,8 @@ import (
 	"net/netip"
 	"net/url"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -172,6 +174,21 @@ func (f faulty) MarshalText() ([]byte, error) {
 
 func (*faulty) UnmarshalText([]byte) error { panic("unmarshal went wrong") }
 
+type money struct{ cents int64 }
+
+// private has only unexported fields.
+type private struct {
+	lock    sync.Mutex
+	price   money
+	history []*money
+	byName  map[string]*private
+	byPrice map[money]string
+	held    any
+	count   atomic.Int64
+	latest  atomic.Pointer[row]
+	zone    *time.Location
+}
+
 // everything has a field for each way of carrying a value, for the property and fuzz tests.
 type everything struct {
 	Row      row
@@ -199,4 +216,5 @@ type everything struct {
 	Invoice  invoice
 	Labels   labels
 	Nothings []struct{}
+	private  private
 }

@@ -6,8 +6,11 @@ import (
 	"runtime"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
+
+	"github.com/corral/corral/internal/value/mem"
 )
 
 // generate returns the same value, in fresh memory, for the same seed.
@@ -18,12 +21,14 @@ func generate(seed uint64) (v everything) {
 
 var heldTypes = []reflect.Type{
 	reflect.TypeFor[string](), reflect.TypeFor[int](), reflect.TypeFor[float64](), reflect.TypeFor[bool](),
-	reflect.TypeFor[uint8](), reflect.TypeFor[time.Time](),
+	reflect.TypeFor[uint8](), reflect.TypeFor[time.Time](), reflect.TypeFor[money](), reflect.TypeFor[status](),
 	// Those from here on cannot be map keys.
 	reflect.TypeFor[[]any](), reflect.TypeFor[map[string]any](), reflect.TypeFor[[]byte](), reflect.TypeFor[[]string](),
+	reflect.TypeFor[*private](), reflect.TypeFor[line](), reflect.TypeFor[[]money](), reflect.TypeFor[[1]*int](),
+	reflect.TypeFor[struct{ m map[int]any }](), reflect.TypeFor[struct{}](),
 }
 
-const comparableHeldTypes = 6
+const comparableHeldTypes = 8
 
 func randomValue(r *rand.Rand, t reflect.Type, depth int) reflect.Value {
 	v := reflect.New(t).Elem()
@@ -38,6 +43,10 @@ func randomize(r *rand.Rand, v reflect.Value, depth int) {
 		v.Set(reflect.ValueOf(time.Unix(int64(int32(bits)), r.Int64N(1e9)).UTC()))
 	case t == reflect.TypeFor[labels]():
 		v.Set(reflect.ValueOf(labels{map[string]bool{"label": true}}))
+	case t == reflect.TypeFor[sync.Mutex]():
+	case t == reflect.TypeFor[*time.Location]():
+		v.Set(reflect.ValueOf([]*time.Location{nil, time.UTC, time.Local}[r.IntN(3)]))
+	case t == reflect.TypeFor[atomic.Pointer[row]](): // DeepEqual would compare addresses
 	case v.CanInt():
 		v.SetInt(int64(bits) * (1 - 2*r.Int64N(2)))
 	case v.CanUint():
@@ -51,8 +60,8 @@ func randomize(r *rand.Rand, v reflect.Value, depth int) {
 	case kind == reflect.String:
 		v.SetString(strings.Repeat(string([]byte{byte(bits), byte(bits >> 8)}), r.IntN(1<<r.IntN(10))))
 	case kind == reflect.Struct:
-		for _, f := range v.Fields() {
-			randomize(r, f, depth)
+		for i := range v.NumField() {
+			randomize(r, mem.Field(v, i), depth)
 		}
 	case kind == reflect.Array:
 		for i := range v.Len() {
@@ -89,16 +98,17 @@ func randomizeReference(r *rand.Rand, v reflect.Value, depth int) {
 // wreck overwrites everything that can be reached from v.
 func wreck(v reflect.Value) {
 	switch v.Kind() {
-	case reflect.Pointer, reflect.Interface:
+	case reflect.Pointer:
+		if v.Type() != reflect.TypeFor[*time.Location]() {
+			wreck(v.Elem())
+		}
+	case reflect.Interface:
 		wreck(v.Elem())
 	case reflect.Struct:
-		if l, ok := reflect.TypeAssert[labels](v); ok {
-			clear(l.set)
-		}
-		for f, field := range v.Fields() {
-			if f.IsExported() {
-				wreck(field)
-			}
+		fields := reflect.New(v.Type()).Elem() // v may not be addressable
+		fields.Set(v)
+		for i := range v.NumField() {
+			wreck(mem.Field(fields, i))
 		}
 	case reflect.Slice, reflect.Array:
 		for i := range v.Len() {
@@ -178,6 +188,7 @@ func FuzzDecode(f *testing.F) {
 		v := generate(seed)
 		f.Add(encoded(f, all, v))
 		f.Add(encoded(f, loose, any(v.Loose)))
+		f.Add(encoded(f, loose, any(&v.private)))
 	}
 	f.Add(encoded(f, all, everything{}))
 	f.Add(encoded(f, loose, any([]any{time.Unix(1, 1).In(time.FixedZone("X", 60)), time.Unix(1, 1), sampleDocument().Extra})))

@@ -14,7 +14,15 @@ import (
 func Shape[V any]() uint64 { return shapeOf(reflect.TypeFor[V](), false) }
 
 // TagShape is Shape with the struct tags included, for codecs that read them.
-func TagShape[V any]() uint64 { return shapeOf(reflect.TypeFor[V](), true) }
+func TagShape(t reflect.Type) uint64 { return shapeOf(t, true) }
+
+// mix folds further fingerprints into a shape, which stays as it is if there are none.
+func mix(shape uint64, more ...uint64) uint64 {
+	for _, word := range more {
+		shape = xxhash.Sum64(fmt.Append(nil, shape, word))
+	}
+	return shape
+}
 
 func shapeOf(t reflect.Type, tags bool) uint64 {
 	digest := xxhash.New()

@@ -58,6 +58,21 @@ func appendTime(b []byte, t time.Time) []byte {
 	return b
 }
 
+// appendLocation writes a location as some time in it.
+func appendLocation(b []byte, location *time.Location) []byte {
+	if location == nil {
+		return msgp.AppendNil(b)
+	}
+	return appendTime(b, time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC).In(location))
+}
+
+func (d *decoder) decodeLocation(into **time.Location) bool {
+	var t time.Time
+	ok := d.decodeTime(&t)
+	*into = t.Location()
+	return ok
+}
+
 func (d *decoder) decodeInt64(into *int64) bool {
 	i, rest, err := msgp.ReadInt64Bytes(d.rest)
 	*into = i

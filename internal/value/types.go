@@ -4,8 +4,6 @@ import (
 	"net/netip"
 	"reflect"
 	"runtime"
-	"slices"
-	"strings"
 	"time"
 )
 
@@ -17,34 +15,24 @@ func IsTime(t reflect.Type) bool {
 // HoldsData reports whether a field can tell two values apart, which blank and zero-size fields cannot.
 func HoldsData(f *reflect.StructField) bool { return f.Name != "_" && f.Type.Size() > 0 }
 
-// Internal reports whether the unexported fields of the struct t are the workings of Go's own library or of protobuf,
-// which change between releases and must only be set by their own code.
-func Internal(t reflect.Type) bool { return isStandard(t.PkgPath()) || isProtobuf(t) }
-
-// standardRoots tells Go's packages from those of a module whose path has no dot either.
-var standardRoots = strings.Fields(`archive bufio bytes compress container context crypto database debug embed encoding
-	errors expvar flag fmt go hash html image index internal io iter log math mime net os plugin reflect regexp runtime
-	strings sync syscall testing text time unique weak`)
-
-func isStandard(pkgPath string) bool {
-	root, _, _ := strings.Cut(pkgPath, "/")
-	return slices.Contains(standardRoots, root)
-}
-
-const protobufRuntime = "google.golang.org/protobuf/internal/impl"
-
-// isProtobuf reports whether the struct t is a generated message, or part of the state of one.
-func isProtobuf(t reflect.Type) bool {
-	return t.PkgPath() == protobufRuntime || t.NumField() > 0 && t.Field(0).Type.PkgPath() == protobufRuntime
+// PointerTo returns t if it is a pointer, and otherwise a pointer to it.
+func PointerTo(t reflect.Type) reflect.Type {
+	if t.Kind() == reflect.Pointer {
+		return t
+	}
+	return reflect.PointerTo(t)
 }
 
 // Immutable reports whether assigning a V makes a fully private copy of it. Strings, times and IP addresses count as
-// immutable.
+// immutable. A lock does not, since its copy must be unlocked.
 func Immutable[V any]() bool { return immutable(reflect.TypeFor[V]()) }
 
 func immutable(t reflect.Type) bool {
 	if t.Size() == 0 || IsTime(t) || t == reflect.TypeFor[netip.Addr]() {
 		return true
+	}
+	if comesBackZero(t) {
+		return false
 	}
 	switch t.Kind() {
 	case reflect.Array:
@@ -80,15 +68,20 @@ func (m Method) DeclaredBy(t reflect.Type) bool {
 	if !reflect.PointerTo(t).Implements(m.iface) {
 		return false
 	}
+	return !embedsImplementation(t, m.iface) || m.written(t, t.Name()) || m.written(reflect.PointerTo(t), "(*"+t.Name()+")")
+}
+
+// embedsImplementation reports whether t is a struct with an embedded field that implements iface.
+func embedsImplementation(t, iface reflect.Type) bool {
 	if t.Kind() != reflect.Struct {
-		return true
+		return false
 	}
 	for f := range t.Fields() {
-		if f.Anonymous && (f.Type.Implements(m.iface) || reflect.PointerTo(f.Type).Implements(m.iface)) {
-			return m.written(t, t.Name()) || m.written(reflect.PointerTo(t), "(*"+t.Name()+")")
+		if f.Anonymous && (f.Type.Implements(iface) || reflect.PointerTo(f.Type).Implements(iface)) {
+			return true
 		}
 	}
-	return true
+	return false
 }
 
 // written tells a method in the source from the wrapper that the compiler makes for an inherited one, which reflect

@@ -29,6 +29,7 @@ var (
 
 // walk is one pass over a value, to encode or copy it. The first error ends it.
 type walk struct {
+	held     *heldTypes
 	err      error
 	depth    int
 	covered  int
@@ -57,14 +58,19 @@ func (w *walk) follow(n *node, a mem.Addr) (target mem.Addr, count int, ok bool)
 	default:
 		count = mem.As[mem.Slice](a).Len
 	}
+	return target, count, w.enter(target, count*max(int(size), 1))
+}
+
+// enter goes one level down, to the bytes at target. If it returns true, leave must be called.
+func (w *walk) enter(target mem.Addr, bytes int) bool {
 	if w.depth >= maxDepth {
 		w.fail(errTooDeep)
 	}
-	if !w.cover(target, count*max(int(size), 1)) {
-		return target, 0, false
+	if !w.cover(target, bytes) {
+		return false
 	}
 	w.depth++
-	return target, count, true
+	return true
 }
 
 func (w *walk) leave() { w.depth-- }

@@ -20,6 +20,8 @@ const (
 	largeOutput = 64 << 10
 	// patience bounds the wait for a codec that a made-up value sends into a loop.
 	patience = 5 * time.Second
+	// unknown is the fingerprint of a codec that never returns. It is not zero, which would leave a shape as it is.
+	unknown = 1
 )
 
 // Marshal encodes the value that it is given a pointer to.
@@ -30,14 +32,15 @@ type Marshal func(pointer any) ([]byte, error)
 func Of(t reflect.Type, marshal Marshal) uint64 {
 	result := make(chan uint64, 1)
 	go func() {
-		defer close(result) // in case the codec ends the goroutine
-		result <- compute(t, marshal)
+		hash := uint64(unknown)
+		defer func() { result <- hash }() // also if the codec ends the goroutine
+		hash = compute(t, marshal)
 	}()
 	select {
 	case hash := <-result:
 		return hash
 	case <-time.After(patience):
-		return 0
+		return unknown
 	}
 }
 

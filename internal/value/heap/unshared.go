@@ -2,7 +2,6 @@ package heap
 
 import (
 	"reflect"
-	"strings"
 
 	"github.com/corral/corral/internal/value/mem"
 )
@@ -12,11 +11,11 @@ const channelHeader = 112
 
 // Decoded returns the memory that *pointer refers to, for a value that other code has decoded from inputSize bytes.
 //
-// twin, which may be nil, was decoded from the same bytes. What the two share is global, such as a type's description:
+// *twin was decoded from the same bytes. What the two share is global, such as a type's description:
 // it does not count, and is not read, since others may be changing it. What a function value holds cannot be seen.
 func Decoded(pointer, twin any, inputSize int) int {
 	var m measure
-	root := pair{reflect.ValueOf(pointer).Elem(), reflect.Indirect(reflect.ValueOf(twin))}
+	root := pair{reflect.ValueOf(pointer).Elem(), reflect.ValueOf(twin).Elem()}
 	m.visit(root)
 	for len(m.pending) > 0 { // not by recursion, since a list may be very long
 		next := m.pending[len(m.pending)-1]
@@ -87,18 +86,15 @@ func (m *measure) visitStruct(p pair) {
 	if t.PkgPath() == "unique" {
 		m.mayHoldInput = true
 	}
-	if t.PkgPath() == "sync/atomic" && strings.HasPrefix(t.Name(), "Pointer[") {
-		m.visit(p.part(atomicTarget))
+	if pointer := mem.AtomicPointer(t); pointer != nil {
+		m.visit(p.part(func(v reflect.Value) reflect.Value {
+			return reflect.NewAt(pointer.Elem(), v.Field(v.NumField()-1).UnsafePointer())
+		}))
 		return
 	}
 	for i := range t.NumField() {
 		m.visit(p.part(func(v reflect.Value) reflect.Value { return v.Field(i) }))
 	}
-}
-
-// atomicTarget returns the *T in an atomic.Pointer[T], whose fields are a [0]*T and, last, an untyped pointer.
-func atomicTarget(v reflect.Value) reflect.Value {
-	return reflect.NewAt(v.Field(0).Type().Elem().Elem(), v.Field(v.NumField()-1).UnsafePointer())
 }
 
 func (m *measure) visitElements(p pair) {

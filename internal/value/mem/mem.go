@@ -89,6 +89,14 @@ func (a Addr) Uint(size uintptr) uint64 {
 	return uint64(*(*uint8)(a.p))
 }
 
+// Float reads a floating-point number of the given size in bytes.
+func (a Addr) Float(size uintptr) float64 {
+	if size == 4 {
+		return float64(*(*float32)(a.p))
+	}
+	return *(*float64)(a.p)
+}
+
 // SetUint writes the low bytes of u to an integer, signed or not, of the given size.
 func (a Addr) SetUint(size uintptr, u uint64) {
 	switch size {

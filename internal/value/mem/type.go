@@ -31,7 +31,7 @@ type Type struct {
 	typ                  reflect.Type
 	self, pointer, slice unsafe.Pointer // the runtime's descriptions of T, *T and *[]T
 	layout               layout
-	isMap                bool
+	direct               bool
 }
 
 // TypeOf prepares t.
@@ -40,10 +40,10 @@ func TypeOf(t reflect.Type) *Type {
 		typ:     t,
 		pointer: typeWord(reflect.PointerTo(t)),
 		slice:   typeWord(reflect.PointerTo(reflect.SliceOf(t))),
-		isMap:   t.Kind() == reflect.Map,
 	}
 	if t.Kind() != reflect.Interface {
-		prepared.self = typeWord(t)
+		zero := reflect.Zero(t).Interface()
+		prepared.self, prepared.direct = words(&zero).typ, words(&zero).data == nil
 	}
 	switch t.Kind() {
 	case reflect.Bool, reflect.Int8, reflect.Uint8:
@@ -71,22 +71,23 @@ func (t *Type) Pointer(a Addr) any { return pack(t.pointer, a.p) }
 // Value returns the settable value at a.
 func (t *Type) Value(a Addr) reflect.Value { return reflect.ValueOf(t.Pointer(a)).Elem() }
 
+// Direct reports whether an interface holds the value itself, as it does a pointer or a map, and not its address.
+func (t *Type) Direct() bool { return t.direct }
+
 // Box returns an interface that holds the value at a, which must be on the heap and never change again.
-// The type must not be a pointer, channel or function, nor a struct or array of just one of those or of a map.
-// A map is read out of a at once, so that address may be a borrowed one.
+// A Direct value is read out of a at once, so that address may be a borrowed one.
 //
 // reflect would copy the value. Box and Unbox save 2 or 3 allocations and 10 to 28% on the JSON value.
 func (t *Type) Box(a Addr) any {
-	if t.isMap {
+	if t.direct {
 		return pack(t.self, *(*unsafe.Pointer)(a.p))
 	}
 	return pack(t.self, a.p)
 }
 
-// Unbox returns the address of the value that *v holds. It is for reading only, except that a map lies in *v itself.
-// The type is limited as for Box.
+// Unbox returns the address of the value that *v holds. It is for reading only, except that a Direct one lies in *v itself.
 func (t *Type) Unbox(v *any) Addr {
-	if t.isMap {
+	if t.direct {
 		return Addr{unsafe.Pointer(&words(v).data)}
 	}
 	return Addr{words(v).data}
@@ -178,6 +179,15 @@ func At(v reflect.Value) Addr { return Addr{v.Addr().UnsafePointer()} }
 func Field(v reflect.Value, i int) reflect.Value {
 	field := v.Field(i)
 	return reflect.NewAt(field.Type(), field.Addr().UnsafePointer()).Elem()
+}
+
+// AtomicPointer returns *T if t is an atomic.Pointer[T], or is defined from one, and otherwise nil. Such a struct
+// starts with a [0]*T, and its only field with a size is the pointer.
+func AtomicPointer(t reflect.Type) reflect.Type {
+	if t.NumField() == 0 || t.Field(0).PkgPath != "sync/atomic" || t.Field(0).Type.Kind() != reflect.Array {
+		return nil
+	}
+	return t.Field(0).Type.Elem()
 }
 
 // Readable returns the map m, with keys that can be looked up even if m came from an unexported field.
