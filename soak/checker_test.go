@@ -2,14 +2,11 @@ package soak
 
 import (
 	"cmp"
-	"fmt"
 	"iter"
 	"maps"
 	"math"
 	"slices"
 	"sort"
-	"testing"
-	"time"
 
 	"github.com/corral/corral"
 )
@@ -21,9 +18,9 @@ const (
 	sound verdict = "sound"
 
 	// The limits of the promise about writes.
-	cutOff       verdict = "allowed: the instance was cut off, and lagged by less than the outage TTL"
-	lostContact  verdict = "allowed: the instance lost Redis outside a staged outage, and lagged by less than the outage TTL"
-	stillPending verdict = "allowed: another instance's invalidation was pending"
+	notInvalidated verdict = "allowed: the row's invalidation was under way, or was never made"
+	stillPending   verdict = "allowed: another instance's invalidation had returned ErrPending"
+	failingOver    verdict = "allowed: less than a second after clients reached a new primary"
 
 	oldRow    verdict = "BREACH: a row that had been replaced and invalidated"
 	hiddenRow verdict = "BREACH: no row, though there was one"
@@ -32,17 +29,16 @@ const (
 )
 
 var (
-	allowances = []verdict{cutOff, lostContact, stillPending}
+	allowances = []verdict{notInvalidated, stillPending, failingOver}
 	breaches   = []verdict{oldRow, hiddenRow, tooOld, invented}
 )
 
 const (
-	never     = instant(math.MaxInt64)
-	everyone  = -1
-	outageTTL = time.Second // the default
+	never    = instant(math.MaxInt64)
+	everyone = -1
 )
 
-// window is a time during which a fault affected one instance, or everyone.
+// window is a time during which something affected one instance, or everyone.
 type window struct {
 	instance   int
 	begin, end instant
@@ -81,14 +77,15 @@ type audience struct {
 // start of the latest invalidation of its key that had returned before the read began.
 type checker struct {
 	lifetimes
-	outages   []window
+	failovers []window
 	commits   map[int][]commit // by key and version, with one more for the write that never came
 	deadlines map[audience]deadlines
 }
 
-// newChecker takes the writes and invalidations from history. last has each key's final version.
-func newChecker(history iter.Seq[event], last map[int]int, l lifetimes, outages []window) *checker {
-	c := &checker{lifetimes: l, outages: outages, commits: map[int][]commit{}, deadlines: map[audience]deadlines{}}
+// newChecker takes the writes and invalidations from history. last has each key's final version. A
+// read that overlaps one of failovers may have an old row.
+func newChecker(history iter.Seq[event], last map[int]int, l lifetimes, failovers []window) *checker {
+	c := &checker{lifetimes: l, failovers: failovers, commits: map[int][]commit{}, deadlines: map[audience]deadlines{}}
 	for key, version := range last {
 		c.commits[key] = append(slices.Repeat([]commit{{0, never}}, version+1), commit{never, never})
 	}
@@ -137,21 +134,6 @@ func (c *checker) horizon(key int, k kind, instance int, t instant) (latest inst
 	return latest
 }
 
-// explain names the invalidations that a read should have respected.
-func (c *checker) explain(read event) string {
-	until, possible := c.currentUntil(read)
-	if !possible {
-		return read.String()
-	}
-	text := fmt.Sprintf("%v, replaced by %v", read, until)
-	for _, s := range scopesOf(read.Key) {
-		if began := c.deadlines[audience{s, invalidated, everyone}].horizon(read.Begin); began >= until {
-			text += fmt.Sprintf("; %v at %v", s, began)
-		}
-	}
-	return text
-}
-
 // currentUntil returns the latest moment at which the answer may have been current. It reports false
 // if it cannot have been by the end of the read.
 func (c *checker) currentUntil(read event) (instant, bool) {
@@ -175,26 +157,22 @@ func (c *checker) judge(read event) verdict {
 	if !possible {
 		return wrong
 	}
-	replacedBefore := func(t instant) bool { return until <= c.horizon(read.Key, invalidated, everyone, t) }
-	fromMemory := read.Info.Source != corral.FromRedis && read.Info.Source != corral.FromLoad
+	replacedBy := func(k kind, instance int) bool { return until <= c.horizon(read.Key, k, instance, read.Begin) }
+	// An instance honours its own invalidations, delivered or not.
+	binding := replacedBy(invalidated, everyone) || replacedBy(postponed, read.Instance)
 	switch {
-	case until <= c.horizon(read.Key, postponed, read.Instance, read.Begin):
-		return outdated // an instance honours its own invalidations, delivered or not
+	case binding && !during(c.failovers, read):
+		return outdated
 	case c.outlived(read, until):
 		return tooOld
-	case !replacedBefore(read.Begin):
-		if until <= c.horizon(read.Key, postponed, everyone, read.Begin) {
-			return stillPending
-		}
-		return sound
-	case !fromMemory || replacedBefore(read.Begin.add(-outageTTL)):
-		return outdated
-	case during(c.outages, read):
-		return cutOff
-	case read.RedisFailed:
-		return lostContact
+	case binding:
+		return failingOver
+	case replacedBy(postponed, everyone):
+		return stillPending
+	case until < read.Begin:
+		return notInvalidated
 	default:
-		return outdated
+		return sound
 	}
 }
 
@@ -215,49 +193,4 @@ func (c *checker) outlived(read event, currentUntil instant) bool {
 		life = max(life, c.LoadTimeout) // the read may have joined a slow load
 	}
 	return read.Begin.since(loaded) > life
-}
-
-// report sums up the verdicts on a history.
-type report struct {
-	reads    int
-	verdicts map[verdict]int
-	examples map[verdict][]string
-	sources  map[corral.Source]int
-	errors   []event
-}
-
-func (c *checker) check(history iter.Seq[event]) *report {
-	r := &report{verdicts: map[verdict]int{}, examples: map[verdict][]string{}, sources: map[corral.Source]int{}}
-	for e := range history {
-		switch e.Kind {
-		case failed, refused:
-			r.errors = append(r.errors, e)
-		case answered:
-			v := c.judge(e)
-			r.reads++
-			r.sources[e.Info.Source]++
-			if r.verdicts[v]++; v != sound && r.verdicts[v] <= 10 {
-				r.examples[v] = append(r.examples[v], c.explain(e))
-			}
-		}
-	}
-	return r
-}
-
-func (r *report) bySource() string {
-	return fmt.Sprintf("Get: %d local, %d Redis, %d load, %d filter; GetMany: %d", r.sources[corral.FromLocal],
-		r.sources[corral.FromRedis], r.sources[corral.FromLoad], r.sources[corral.FromFilter], r.sources[0])
-}
-
-// forbid fails the test for each of these verdicts that a read was given.
-func (r *report) forbid(t *testing.T, verdicts ...verdict) {
-	t.Helper()
-	for _, v := range verdicts {
-		if r.verdicts[v] > 0 {
-			t.Errorf("%d of %d reads: %s", r.verdicts[v], r.reads, v)
-		}
-		for _, example := range r.examples[v] {
-			t.Log(example)
-		}
-	}
 }

@@ -2,8 +2,10 @@ package soak
 
 import (
 	"context"
+	"database/sql"
 	"errors"
 	"io"
+	"math/rand/v2"
 	"net/rpc"
 	"os"
 	"os/exec"
@@ -12,12 +14,13 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/redis/go-redis/v9"
 	"go.uber.org/goleak"
 
 	"github.com/corral/corral"
 )
 
-// childVariable makes the test binary run one instance, driven over its standard input and output.
+// childVariable makes the test binary run a Program, driven over its standard input and output.
 const childVariable = "CORRAL_SOAK_CHILD"
 
 type pipes struct {
@@ -34,69 +37,118 @@ func serveParent() {
 	server.ServeConn(pipes{os.Stdin, os.Stdout})
 }
 
-// Child is what a child process does for its parent. net/rpc wants all this exported.
+// Child is what a child process does for its parent. net/rpc wants all this exported. Methods that name
+// no Loader are about the first.
 type Child struct {
-	in   *instance
-	db   *sqlTable
-	work *workload
-	idle goleak.Option
+	client    redis.UniversalClient
+	db        *sql.DB
+	instances []*instance
+	workloads []*workload
+	idle      goleak.Option
 }
 
 type (
-	None    struct{}
-	Setup   struct{ Setup setup }
-	Traffic struct{ Traffic traffic }
+	None struct{}
+	// Program is some Loaders on one client.
+	Program struct {
+		Redis  endpoint
+		DSN    string
+		Notes  string // the folder for its log
+		Setups []setup
+	}
+	// Traffic has an element for each Loader.
+	Traffic []traffic
 	Answer  struct {
 		Version int
 		Source  corral.Source
 	}
 	Status struct {
-		Stats            corral.Stats
+		Stats            map[string]corral.Stats // by the Loader's name
 		Calls            map[string]int
 		PeakLoads        int64
 		Goroutines, Heap int
 	}
 )
 
-func (c *Child) Open(s Setup, _ *None) (err error) {
+func (c *Child) Open(p Program, _ *None) error {
 	c.idle = goleak.IgnoreCurrent()
-	if c.db, err = openTable(s.Setup.DSN); err == nil {
-		c.in, err = newInstance(s.Setup, c.db)
+	notes, err := newJournal(p.Notes)
+	if err != nil {
+		return err
 	}
-	return err
+	c.db, err = openDatabase(p.DSN)
+	if err != nil {
+		return err
+	}
+	c.client = p.Redis.connect()
+	for _, s := range p.Setups {
+		in, err := newInstance(s, c.client, &sqlTable{db: c.db, name: s.Name}, logTo(notes).With("instance", s.ID))
+		if err != nil {
+			return err
+		}
+		c.instances = append(c.instances, in)
+	}
+	return nil
 }
 
 // Close also fails if a goroutine is left running.
 func (c *Child) Close(None, *None) error {
-	return errors.Join(c.in.close(), c.db.db.Close(), goleak.Find(c.idle,
+	var err error
+	for _, in := range c.instances {
+		err = errors.Join(err, in.Close())
+	}
+	return errors.Join(err, c.client.Close(), c.db.Close(), goleak.Find(c.idle,
 		goleak.IgnoreAnyFunction("net/rpc.(*service).call"),
 		goleak.IgnoreAnyFunction("github.com/redis/go-redis/v9/internal/pool.(*ConnPool).tryDial")))
 }
 
 func (c *Child) Read(key int, a *Answer) (err error) {
-	a.Version, a.Source, err = c.in.read(key)
+	a.Version, a.Source, err = c.instances[0].read(key)
 	return err
 }
 
 func (c *Child) Update(key int, version *int) (err error) {
-	*version, err = c.in.update(key)
+	*version, err = c.instances[0].update(key)
 	return err
 }
 
-func (c *Child) StartTraffic(tr Traffic, _ *None) (err error) {
-	c.work, err = startWorkload(c.in, tr.Traffic)
+func (c *Child) StartTraffic(tr Traffic, _ *None) error {
+	for i, in := range c.instances {
+		w, err := startWorkload(in, tr[i])
+		if err != nil {
+			return err
+		}
+		c.workloads = append(c.workloads, w)
+	}
+	return nil
+}
+
+// RequestTraffic starts or ends the traffic that flows on request.
+func (c *Child) RequestTraffic(on bool, _ *None) error {
+	for _, w := range c.workloads {
+		w.requested.Store(on)
+	}
+	return nil
+}
+
+func (c *Child) Burst(seed uint64, _ *None) error {
+	return c.workloads[0].burst(rand.New(rand.NewPCG(seed, 0)))
+}
+
+func (c *Child) StopTraffic(None, *None) (err error) {
+	for _, w := range c.workloads {
+		err = errors.Join(err, w.stop())
+	}
 	return err
 }
 
-func (c *Child) StopTraffic(None, *None) error { return c.work.stop() }
-
-func (c *Child) CaughtUp(None, *None) error { return c.in.caughtUp() }
+func (c *Child) CaughtUp(None, *None) error { return c.instances[0].caughtUp() }
 
 // HangLoads holds all further loads after their query, and returns a key of the first.
 func (c *Child) HangLoads(_ None, key *int) error {
 	hung := make(chan int, 1)
 	var first sync.Once
-	c.in.afterQuery.Store(new(func(ctx context.Context, keys []int) error {
+	c.instances[0].afterQuery.Store(new(func(ctx context.Context, keys []int) error {
 		first.Do(func() { hung <- keys[0] })
 		<-ctx.Done()
 		return ctx.Err()
@@ -107,7 +159,11 @@ func (c *Child) HangLoads(_ None, key *int) error {
 
 // Status measures the live heap only if asked, since that takes a collection.
 func (c *Child) Status(withHeap bool, s *Status) error {
-	*s = Status{Stats: c.in.Stats(), Calls: c.work.callsSoFar(), PeakLoads: c.in.peak.Load(), Goroutines: runtime.NumGoroutine()}
+	*s = Status{Stats: map[string]corral.Stats{}, Calls: map[string]int{}, Goroutines: runtime.NumGoroutine()}
+	for _, w := range c.workloads {
+		s.Stats[w.in.Name], s.PeakLoads = w.in.Stats(), max(s.PeakLoads, w.in.peak.Load())
+		addCalls(s.Calls, w.callsSoFar())
+	}
 	if withHeap {
 		var memory runtime.MemStats
 		runtime.GC()
@@ -117,6 +173,12 @@ func (c *Child) Status(withHeap bool, s *Status) error {
 	return nil
 }
 
+func addCalls(sum, calls map[string]int) {
+	for method, n := range calls {
+		sum[method] += n
+	}
+}
+
 // process is the parent's handle on a child.
 type process struct {
 	t   *testing.T
@@ -124,7 +186,7 @@ type process struct {
 	rpc *rpc.Client
 }
 
-func startProcess(t *testing.T, s setup) *process {
+func startProcess(t *testing.T, program Program) *process {
 	t.Helper()
 	binary, err := os.Executable()
 	must(t, err)
@@ -138,7 +200,7 @@ func startProcess(t *testing.T, s setup) *process {
 	must(t, cmd.Start())
 	p := &process{t, cmd, rpc.NewClient(pipes{stdout, stdin})}
 	t.Cleanup(p.kill)
-	must(t, p.rpc.Call("Child.Open", Setup{s}, nil))
+	must(t, p.rpc.Call("Child.Open", program, nil))
 	return p
 }
 

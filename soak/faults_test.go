@@ -4,55 +4,51 @@ import (
 	"context"
 	"fmt"
 	"math/rand/v2"
-	"strconv"
 	"strings"
 	"time"
 
+	"github.com/corral/corral"
 	"github.com/corral/corral/internal/testenv"
 )
 
 // fault is one way to fail. inject returns when it has been undone, after about d.
 type fault struct {
 	name   string
-	effect effect
 	inject func(f *fleet, victim int, d time.Duration)
+	single bool // it strikes the victim alone
+	stalls bool // the loads of those that it strikes may time out
 }
 
-// effect is what a fault excuses in the instances that it strikes.
-type effect uint8
+// faults are those of every topology, but for the rollbacks.
+var faults = []fault{
+	{name: "Redis killed", inject: onPrimary(func(s *server, d time.Duration) { hold(s.Kill, d, s.Restart) })},
+	{name: "Redis frozen", inject: onPrimary(func(s *server, d time.Duration) { hold(s.Freeze, d, s.Thaw) })},
+	{name: "Redis flushed", inject: onPrimary(func(s *server, d time.Duration) { hold(s.flush, d/2, s.flush) })},
+	{name: "Redis full", inject: onPrimary((*server).fill)},
+	{name: "Redis evicting", inject: onPrimary((*server).evict)},
+	{name: "an instance killed in mid-load", inject: (*fleet).killInMidLoad},
+	{name: "database stalled", stalls: true, inject: func(f *fleet, _ int, d time.Duration) { hold(f.mysql.Freeze, d, f.mysql.Thaw) }},
 
-const (
-	noExcuse effect = iota
-	cutsOff         // they cannot reach Redis, and may lag
-	stalls          // their loads may time out
-)
-
-// fleetFaults strike every instance.
-var fleetFaults = []fault{
-	{"Redis killed", cutsOff, func(f *fleet, _ int, d time.Duration) { hold(f.redis.Kill, d, f.redis.Restart) }},
-	{"Redis frozen", cutsOff, func(f *fleet, _ int, d time.Duration) { hold(f.redis.Freeze, d, f.redis.Thaw) }},
-	{"Redis flushed", noExcuse, func(f *fleet, _ int, d time.Duration) { hold(f.flush, d/2, f.flush) }},
-	{"Redis full", noExcuse, (*fleet).fillRedis},
-	{"Redis evicting", noExcuse, (*fleet).evict},
-	{"an instance killed in mid-load", noExcuse, (*fleet).killInMidLoad},
-	{"database stalled", stalls, func(f *fleet, _ int, d time.Duration) { hold(f.mysql.Freeze, d, f.mysql.Thaw) }},
-}
-
-// instanceFaults strike one.
-var instanceFaults = []fault{
-	{"replies dropped", cutsOff, onProxy((*testenv.FaultProxy).DropReplies)},
-	{"replies delayed", noExcuse, onProxy(func(p *testenv.FaultProxy) { p.Delay(30 * time.Millisecond) })},
-	{"replies delayed past the timeout", cutsOff, onProxy(func(p *testenv.FaultProxy) { p.Delay(150 * time.Millisecond) })},
-	{"cut off", cutsOff, onProxy((*testenv.FaultProxy).Cut)},
-	{"all bytes held back", cutsOff, onProxy((*testenv.FaultProxy).Blackhole)},
-	{"messages held back", noExcuse, onProxy((*testenv.FaultProxy).BlackholeSubscribers)},
-	{"subscription cut", noExcuse, onProxy((*testenv.FaultProxy).CutSubscribers)},
-	{"cut off while Redis is flushed", cutsOff, func(f *fleet, victim int, d time.Duration) {
-		f.proxies[victim].Blackhole()
-		hold(f.flush, d, f.proxies[victim].Restore)
-	}},
-	{"suspended", stalls, func(f *fleet, victim int, d time.Duration) {
-		hold(f.processes[victim].suspend, d, f.processes[victim].resume)
+	onProxies("replies dropped", (*testenv.FaultProxy).DropReplies),
+	onProxies("replies delayed", func(p *testenv.FaultProxy) { p.Delay(30 * time.Millisecond) }),
+	onProxies("replies delayed past the timeout", func(p *testenv.FaultProxy) { p.Delay(150 * time.Millisecond) }),
+	onProxies("cut off", (*testenv.FaultProxy).Cut),
+	onProxies("all bytes held back", (*testenv.FaultProxy).Blackhole),
+	onProxies("messages held back", (*testenv.FaultProxy).BlackholeSubscribers),
+	onProxies("subscription cut", (*testenv.FaultProxy).CutSubscribers),
+	{name: "slow link with large values", single: true, inject: (*fleet).slowLink},
+	whileCutOff("Redis is flushed", (*server).flush),
+	whileCutOff("Redis restarts empty", func(s *server) {
+		s.flush()
+		s.snapshot()
+		s.Restart()
+	}),
+	whileCutOff("Redis restarts from a snapshot", func(s *server) {
+		s.snapshot()
+		s.Restart()
+	}),
+	{name: "suspended", single: true, stalls: true, inject: func(f *fleet, victim int, d time.Duration) {
+		hold(f.members[victim].suspend, d, f.members[victim].resume)
 	}},
 }
 
@@ -62,62 +58,112 @@ func hold(begin func(), d time.Duration, end func()) {
 	end()
 }
 
-func onProxy(begin func(*testenv.FaultProxy)) func(*fleet, int, time.Duration) {
-	return func(f *fleet, victim int, d time.Duration) {
-		proxy := f.proxies[victim]
-		hold(func() { begin(proxy) }, d, proxy.Restore)
+func onPrimary(inject func(*server, time.Duration)) func(*fleet, int, time.Duration) {
+	return func(f *fleet, _ int, d time.Duration) {
+		s := f.topology.pick(f.rng).primary
+		f.log.Info("the fault strikes", "addr", s.Addr)
+		inject(s, d)
 	}
 }
 
-func (f *fleet) flush() { must(f.t, f.admin.FlushAll(ctx).Err()) }
-
-func (f *fleet) limitMemory(policy string, bytes int) {
-	must(f.t, f.admin.ConfigSet(ctx, "maxmemory-policy", policy).Err())
-	must(f.t, f.admin.ConfigSet(ctx, "maxmemory", strconv.Itoa(bytes)).Err())
+func onProxies(name string, begin func(*testenv.FaultProxy)) fault {
+	return fault{name: name, single: true, inject: func(f *fleet, victim int, d time.Duration) {
+		f.routes[victim].each(begin)
+		time.Sleep(d)
+		f.routes[victim].each((*testenv.FaultProxy).Restore)
+	}}
 }
 
-func (f *fleet) redisFigure(section, name string) int {
-	info := f.admin.InfoMap(ctx, section)
-	must(f.t, info.Err())
-	n, err := strconv.Atoi(info.Item(section, name))
-	must(f.t, err)
-	return n
+// whileCutOff loses data behind the back of an instance, whose connections only fall silent.
+func whileCutOff(what string, lose func(*server)) fault {
+	return fault{name: "cut off while " + what, single: true, inject: func(f *fleet, victim int, d time.Duration) {
+		f.routes[victim].each((*testenv.FaultProxy).Blackhole)
+		lose(f.topology.pick(f.rng).primary)
+		time.Sleep(d)
+		f.routes[victim].each((*testenv.FaultProxy).Restore)
+	}}
 }
 
-func (f *fleet) fillRedis(_ int, d time.Duration) {
-	f.limitMemory("noeviction", 1)
-	if err := f.admin.Set(ctx, "filler", "", time.Second).Err(); err == nil {
-		f.t.Error("a full Redis took a write")
+func (r route) each(change func(*testenv.FaultProxy)) {
+	for _, proxy := range r.proxies {
+		change(proxy)
+	}
+}
+
+func (f *fleet) onAllProxies(change func(*testenv.FaultProxy)) {
+	for _, r := range f.routes {
+		r.each(change)
+	}
+}
+
+func (s *server) limitMemory(policy string, bytes int) {
+	s.do("CONFIG", "SET", "maxmemory-policy", policy)
+	s.do("CONFIG", "SET", "maxmemory", bytes)
+}
+
+func (s *server) fill(d time.Duration) {
+	key := s.ownTag() + "filler"
+	s.limitMemory("noeviction", 1)
+	if err := s.admin.Set(ctx, key, "", time.Second).Err(); err == nil {
+		s.t.Error("a full Redis took a write")
 	}
 	time.Sleep(d)
-	f.limitMemory("noeviction", 0)
+	s.limitMemory("noeviction", 0)
 }
 
 // evict has another tenant push keys out at random: entries, leases and bookkeeping alike.
-func (f *fleet) evict(_ int, d time.Duration) {
-	before, filler := f.redisFigure("Stats", "evicted_keys"), strings.Repeat("x", 16<<10)
-	f.limitMemory("allkeys-random", f.redisFigure("Memory", "used_memory")+256<<10)
+func (s *server) evict(d time.Duration) {
+	before, tag, filler := s.figure("stats", "evicted_keys"), s.ownTag(), strings.Repeat("x", 16<<10)
+	s.limitMemory("allkeys-random", s.figure("memory", "used_memory")+256<<10)
 	pressure, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	for end := time.Now().Add(d); time.Now().Before(end) || f.redisFigure("Stats", "evicted_keys") == before; {
-		_ = f.admin.Set(ctx, fmt.Sprint("filler:", rand.Int()), filler, d).Err() // it too may find no room
+	for end := time.Now().Add(d); time.Now().Before(end) || s.figure("stats", "evicted_keys") == before; {
+		_ = s.admin.Set(ctx, fmt.Sprint(tag, "filler:", rand.Int()), filler, d).Err() // it too may find no room
 		if !pause(pressure, 2*time.Millisecond) {
-			f.t.Fatal("Redis evicted nothing")
+			s.t.Fatal("Redis evicted nothing")
 		}
 	}
-	f.limitMemory("noeviction", 0)
+	s.limitMemory("noeviction", 0)
 }
 
 // killInMidLoad always takes the last process, so that the others live long enough to show a leak.
 func (f *fleet) killInMidLoad(int, time.Duration) {
-	last := len(f.processes) - 1
+	last := len(f.members) - 1
 	var key int
-	must(f.t, f.processes[last].rpc.Call("Child.HangLoads", None{}, &key))
-	f.retire(last)
-	f.processes[last].kill()
+	must(f.t, f.members[last].rpc.Call("Child.HangLoads", None{}, &key))
+	f.retire(f.members[last])
+	f.members[last].kill()
 	eventually(f.t, func() error {
-		_, _, err := f.processes[0].read(key)
+		_, _, err := f.members[0].read(key)
 		return err
 	})
-	f.launch(last)
+	f.launchMember(last)
+}
+
+// slowLink lasts until the victim has had hits on values that each take twice its Redis timeout to arrive.
+func (f *fleet) slowLink(victim int, d time.Duration) {
+	const bitsPerSecond, hits = 20_000_000, 3
+	slow, neighbour := f.members[victim], f.members[(victim+1)%len(f.members)]
+	request := func(on bool) {
+		must(f.t, slow.rpc.Call("Child.RequestTraffic", on, nil))
+		must(f.t, neighbour.rpc.Call("Child.RequestTraffic", on, nil))
+	}
+	f.routes[victim].each(func(p *testenv.FaultProxy) { p.Bandwidth(bitsPerSecond) })
+	before := slow.status(false).Stats[large.name]
+	request(true)
+	time.Sleep(d)
+	var after corral.Stats
+	eventually(f.t, func() error {
+		after = slow.status(false).Stats[large.name]
+		if after.RedisHits-after.NullHits < before.RedisHits-before.NullHits+hits && after.RedisDowns == before.RedisDowns {
+			return fmt.Errorf("too few hits on large values: %+v", after)
+		}
+		return nil
+	})
+	// On a busy machine the proxy itself can stop moving bytes.
+	if soaking && after.RedisDowns > before.RedisDowns {
+		f.t.Error("a slow Redis was marked as down")
+	}
+	request(false)
+	f.routes[victim].each((*testenv.FaultProxy).Restore)
 }

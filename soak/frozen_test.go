@@ -89,10 +89,10 @@ func TestFrozenRedis(t *testing.T) {
 		written = append(written, readKeys+2*i)
 	}
 	cold := readKeys + 2*deletes
-	db, _ := createTable(t, cold+1)
+	db := createTable(t, testenv.MySQL(t), firstTable, cold+1)
 	db.queryTime = 2 * time.Millisecond
 	server := testenv.Redis(t)
-	in, witness := startInstance(t, setup{Redis: server.Addr}, db), startInstance(t, setup{Redis: server.Addr, ID: 1}, db)
+	in, witness := startInstance(t, server, setup{}, db), startInstance(t, server, setup{ID: 1}, db)
 	eventually(t, func() error { return in.Warm(ctx, corral.KeysOf(keysBelow(readKeys)...)) })
 	must(t, awaitFromRedis(witness, 1, written...))
 

@@ -1,12 +1,17 @@
 package soak
 
 import (
+	"bytes"
+	"cmp"
 	"context"
 	"database/sql"
 	"errors"
+	"fmt"
 	"iter"
 	"log/slog"
+	"math/rand/v2"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -15,6 +20,8 @@ import (
 	"github.com/corral/corral"
 )
 
+const largeValue = 1 << 20
+
 // row is the cached value. It says where it came from, so that the checker can tell its age.
 type row struct {
 	Key, Version int
@@ -22,9 +29,36 @@ type row struct {
 	LoadedAt     instant
 	// Mutable repeats Version in memory that a careless cache would share between callers.
 	Mutable []int
+	Bulk    []byte
 }
 
-func newRow(key, version, by int, at instant) row { return row{key, version, by, at, []int{version}} }
+func newRow(key, version, by int, at instant) row {
+	return row{Key: key, Version: version, LoadedBy: by, LoadedAt: at, Mutable: []int{version}}
+}
+
+// noise is the same in every process, and cannot be compressed.
+var noise = sync.OnceValue(func() []byte {
+	data := make([]byte, 2*largeValue)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(data) // it never fails
+	return data
+})
+
+// bulkOf returns the bytes that fill a row up to a large value.
+func (s setup) bulkOf(key, version int) []byte {
+	if !s.Large {
+		return nil
+	}
+	return noise()[(version*tableSize+key)%largeValue:][:largeValue]
+}
+
+// withoutBulk returns r in a size that a journal can hold. It is no longer intact if its bulk was wrong.
+func (s setup) withoutBulk(r row) row {
+	if r.Version > 0 && !bytes.Equal(r.Bulk, s.bulkOf(r.Key, r.Version)) {
+		r.Mutable = nil
+	}
+	r.Bulk = nil
+	return r
+}
 
 func (r row) intact(key int) bool { return r.Key == key && slices.Equal(r.Mutable, []int{r.Version}) }
 
@@ -39,33 +73,35 @@ type lifetimes struct {
 
 // setup describes one instance. Its fields are exported so that it can be sent to a child process.
 type setup struct {
-	Life                   lifetimes
-	ID                     int
-	Redis, DSN             string
-	Local, MaxLoads        int
-	Batch, Tags, NoFilter  bool
-	RedisTimeout, MutexFor time.Duration
+	Life                         lifetimes
+	ID                           int
+	Name                         string // of the Loader and its table; firstTable if empty
+	Local, MaxLoads              int
+	Batch, Tags, NoFilter, Large bool
+	RedisTimeout, MutexFor       time.Duration
 }
 
-// instance is a Loader on a default client of its own, with a load function that keeps count.
+// instance is a Loader with a load function that keeps count.
 type instance struct {
 	setup
 	*corral.Loader[int, row]
-	db     table
-	client *redis.Client
+	db table
 
 	// afterQuery, if set, runs in each load once the rows have been read.
 	afterQuery    atomic.Pointer[func(ctx context.Context, keys []int) error]
 	loading, peak atomic.Int64
-	redisErrors   atomic.Int64
-	redisDown     atomic.Int64
 }
 
-func newInstance(s setup, db table) (*instance, error) {
-	in := &instance{setup: s, db: db, client: redis.NewClient(&redis.Options{Addr: s.Redis})}
-	options := []corral.Option[int, row]{
-		corral.WithLogger(slog.New(slog.DiscardHandler)), corral.WithObserver(corral.Observer{Event: in.observe}),
+func newInstance(s setup, client redis.UniversalClient, db table, log *slog.Logger) (*instance, error) {
+	in := &instance{setup: s, db: db}
+	name := cmp.Or(s.Name, firstTable)
+	// The Loader's own log leaves out what it has said lately.
+	logChange := func(e corral.Event) {
+		if e.Kind == corral.EventRedisDown || e.Kind == corral.EventRedisUp || e.Kind == corral.EventBloomBuild {
+			log.Info(e.Kind.String(), "loader", name, "cause", e.Err)
+		}
 	}
+	options := []corral.Option[int, row]{corral.WithLogger(log), corral.WithObserver(corral.Observer{Event: logChange})}
 	add := func(wanted bool, option corral.Option[int, row]) {
 		if wanted {
 			options = append(options, option)
@@ -84,25 +120,8 @@ func newInstance(s setup, db table) (*instance, error) {
 	add(s.RedisTimeout > 0, corral.WithRedisTimeout(s.RedisTimeout))
 	add(s.MutexFor > 0, corral.WithMutex(s.MutexFor))
 	var err error
-	in.Loader, err = corral.New(in.client, "item", in.loadOne, options...)
+	in.Loader, err = corral.New(client, name, in.loadOne, options...)
 	return in, err
-}
-
-func (in *instance) close() error { return errors.Join(in.Close(), in.client.Close()) }
-
-func (in *instance) observe(e corral.Event) {
-	switch e.Kind {
-	case corral.EventRedisError:
-		// A Redis that answers with an error, as a full one does, is within reach.
-		if _, replied := errors.AsType[redis.Error](e.Err); !replied {
-			in.redisErrors.Add(1)
-		}
-	case corral.EventRedisDown:
-		in.redisDown.Add(1)
-	case corral.EventRedisUp:
-		in.redisErrors.Add(1)
-		in.redisDown.Add(-1)
-	}
 }
 
 func (in *instance) loadMany(ctx context.Context, keys []int) (map[int]row, error) {
@@ -121,7 +140,9 @@ func (in *instance) loadMany(ctx context.Context, keys []int) (map[int]row, erro
 	rows := map[int]row{}
 	for key, version := range versions {
 		if exists(key, version) {
-			rows[key] = newRow(key, version, in.ID, start)
+			r := newRow(key, version, in.ID, start)
+			r.Bulk = in.bulkOf(key, version)
+			rows[key] = r
 		}
 	}
 	return rows, nil
@@ -169,4 +190,24 @@ func (in *instance) update(key int) (int, error) {
 		return 0, err
 	}
 	return version, in.Invalidate(ctx, key)
+}
+
+// caughtUp returns an error unless the instance reads every row as the database has it. Without
+// writes that must come about by itself, for rows that nobody invalidated too.
+func (in *instance) caughtUp() error {
+	keys := keysBelow(tableSize)
+	versions, dbErr := in.db.versions(ctx, keys)
+	rows, readErr := in.GetMany(ctx, keys)
+	if err := errors.Join(dbErr, readErr); err != nil {
+		return err
+	}
+	for key, version := range versions {
+		if !exists(key, version) {
+			version = 0
+		}
+		if got := rows[key].Version; got != version {
+			return fmt.Errorf("instance %d reads version %d of key %d, not %d", in.ID, got, key, version)
+		}
+	}
+	return nil
 }

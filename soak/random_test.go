@@ -2,6 +2,7 @@ package soak
 
 import (
 	"fmt"
+	"log/slog"
 	"testing"
 	"time"
 
@@ -14,17 +15,18 @@ var methods = []string{"Get", "GetMany", "Warm", "Refresh", "Invalidate", "Inval
 // randomHistory runs three instances with one setup, for at least d and until they have used every
 // method and every feature of that setup. It returns the verdicts, and the instances, now idle.
 func randomHistory(t *testing.T, s setup, tr traffic, d time.Duration) (*report, []*instance) {
-	// No Redis timeout is met, so no read has an excuse.
-	s.Redis, s.RedisTimeout, s.Tags, s.MaxLoads = testenv.Redis(t).Addr, patience, true, 8
+	// No Redis timeout is met, so no invalidation is left pending.
+	s.RedisTimeout, s.Tags, s.MaxLoads = patience, true, 8
 	s.Life.LoadTimeout = 10 * time.Second
 	tr.Seed, tr.Journals, tr.Readers, tr.Writers = seed, t.TempDir(), 4, 2
+	tr.Unannounced = 0.02
 	tr.ReadPause, tr.WritePause, tr.ChorePause = 2*time.Millisecond, 10*time.Millisecond, 100*time.Millisecond
 
-	db := &memoryTable{}
+	server, db := testenv.Redis(t), &memoryTable{}
 	var fleet []*instance
 	var workloads []*workload
 	for s.ID = range 3 {
-		fleet = append(fleet, startInstance(t, s, db))
+		fleet = append(fleet, startInstance(t, server, s, db))
 		w, err := startWorkload(fleet[s.ID], tr)
 		must(t, err)
 		t.Cleanup(w.cancel)
@@ -44,20 +46,19 @@ func randomHistory(t *testing.T, s setup, tr traffic, d time.Duration) (*report,
 	return r, fleet
 }
 
-func startInstance(t *testing.T, s setup, db table) *instance {
+// startInstance gives the instance a client of its own.
+func startInstance(t *testing.T, server *testenv.RedisServer, s setup, db table) *instance {
 	t.Helper()
-	in, err := newInstance(s, db)
+	in, err := newInstance(s, server.Client(t), db, slog.New(slog.DiscardHandler))
 	must(t, err)
-	t.Cleanup(func() { must(t, in.close()) })
+	t.Cleanup(func() { must(t, in.Close()) })
 	return in
 }
 
 func exercised(s setup, workloads []*workload) error {
 	seen := map[string]int{}
 	for _, w := range workloads {
-		for method, calls := range w.callsSoFar() {
-			seen[method] += calls
-		}
+		addCalls(seen, w.callsSoFar())
 		stats := w.in.Stats()
 		for kind := range corral.EventKinds() {
 			seen[kind.String()] += int(stats.Count(kind))
@@ -66,7 +67,7 @@ func exercised(s setup, workloads []*workload) error {
 	wanted := append([]string{}, methods...)
 	for kind, applies := range map[corral.EventKind]bool{
 		corral.EventRedisHit:       true,
-		corral.EventNullHit:        true,
+		corral.EventNullHit:        soaking || s.Life.NullTTL > time.Second, // a busy machine may never be that quick
 		corral.EventRevokedFill:    true,
 		corral.EventLocalHit:       s.Local > 0,
 		corral.EventBloomRejection: s.Life.RebuildEvery > 0,
@@ -104,8 +105,7 @@ func TestRandomHistories(t *testing.T) {
 			t.Run(fmt.Sprintf("%s, local %d", c.name, local), func(t *testing.T) {
 				r, fleet := randomHistory(t, setup{Life: c.life, Local: local, Batch: c.batch},
 					traffic{Failures: c.failures}, sized(500*time.Millisecond, 2*time.Second))
-				r.forbid(t, breaches...)
-				r.forbid(t, allowances...)
+				r.forbid(t, nil, append(breaches, stillPending)...)
 				for _, e := range r.errors {
 					if e.Kind == failed {
 						t.Fatal(e)

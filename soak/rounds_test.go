@@ -73,17 +73,19 @@ func reportRounds(t *testing.T, old, played int, start time.Time) {
 
 func TestNoOldReadAfterInvalidate(t *testing.T) {
 	shareMachine(t)
-	s, db := setup{Redis: testenv.Redis(t).Addr, RedisTimeout: patience, Local: tableSize}, &memoryTable{}
-	playRounds(t, startInstance(t, s, db), startInstance(t, s, db))
+	server, s, db := testenv.Redis(t), setup{RedisTimeout: patience, Local: tableSize}, &memoryTable{}
+	playRounds(t, startInstance(t, server, s, db), startInstance(t, server, s, db))
 }
 
 func TestNoOldReadAcrossProcesses(t *testing.T) {
 	shareMachine(t)
-	db, _ := createTable(t, tableSize)
-	s := setup{Redis: testenv.Redis(t).Addr, DSN: db.dsn, RedisTimeout: patience}
-	writer := startProcess(t, s)
-	s.Local = tableSize
-	reader := startProcess(t, s)
+	mysql := testenv.MySQL(t)
+	createTable(t, mysql, firstTable, tableSize)
+	p := Program{Redis: direct(testenv.Redis(t).Addr), DSN: mysql.DSN, Notes: t.TempDir()}
+	p.Setups = []setup{{Name: firstTable, RedisTimeout: patience}}
+	writer := startProcess(t, p)
+	p.Setups[0].Local = tableSize
+	reader := startProcess(t, p)
 
 	t.Run("running", func(t *testing.T) { playRounds(t, writer, reader) })
 	t.Run("reader suspended across the write", func(t *testing.T) {

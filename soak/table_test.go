@@ -12,7 +12,10 @@ import (
 	"github.com/corral/corral/internal/testenv"
 )
 
-const tableSize = 400
+const (
+	tableSize  = 400
+	firstTable = "item"
+)
 
 // table is a database with a version for each key. Versions start at 1, and each write adds 1.
 type table interface {
@@ -59,33 +62,31 @@ func (m *memoryTable) versions(_ context.Context, keys []int) (map[int]int, erro
 func (m *memoryTable) write(key int) (int, error) { return 1 + int(m.writes[key].Add(1)), nil }
 
 type sqlTable struct {
-	db  *sql.DB
-	dsn string
+	db   *sql.DB
+	name string
 	// queryTime is how long the server sleeps for each row that it reads.
 	queryTime time.Duration
 }
 
-func openTable(dsn string) (*sqlTable, error) {
+func openDatabase(dsn string) (*sql.DB, error) {
 	db, err := sql.Open("mysql", dsn+"&interpolateParams=true")
-	if err != nil {
-		return nil, err
+	if err == nil {
+		db.SetMaxIdleConns(64)
 	}
-	db.SetMaxIdleConns(64)
-	return &sqlTable{db: db, dsn: dsn}, nil
+	return db, err
 }
 
-// createTable starts a server with the keys below size.
-func createTable(t *testing.T, size int) (*sqlTable, *testenv.MySQLServer) {
+// createTable makes a table with the keys below size.
+func createTable(t *testing.T, server *testenv.MySQLServer, name string, size int) *sqlTable {
 	t.Helper()
-	server := testenv.MySQL(t)
-	s, err := openTable(server.DSN)
+	db, err := openDatabase(server.DSN)
 	must(t, err)
-	t.Cleanup(func() { s.db.Close() })
-	_, err = s.db.Exec("CREATE TABLE item (id INT PRIMARY KEY, version INT NOT NULL DEFAULT 1)")
+	t.Cleanup(func() { db.Close() })
+	_, err = db.Exec("CREATE TABLE " + name + " (id INT PRIMARY KEY, version INT NOT NULL DEFAULT 1)")
 	must(t, err)
-	_, err = s.db.Exec("INSERT INTO item (id) VALUES (" + join(keysBelow(size), "),(") + ")")
+	_, err = db.Exec("INSERT INTO " + name + " (id) VALUES (" + join(keysBelow(size), "),(") + ")")
 	must(t, err)
-	return s, server
+	return &sqlTable{db: db, name: name}
 }
 
 func join(keys []int, separator string) string {
@@ -93,7 +94,7 @@ func join(keys []int, separator string) string {
 }
 
 func (s *sqlTable) versions(ctx context.Context, keys []int) (map[int]int, error) {
-	query := "SELECT id, version FROM item WHERE id IN (" + join(keys, ",") + ")"
+	query := "SELECT id, version FROM " + s.name + " WHERE id IN (" + join(keys, ",") + ")"
 	if s.queryTime > 0 {
 		query += fmt.Sprintf(" AND SLEEP(%f) = 0", s.queryTime.Seconds())
 	}
@@ -114,7 +115,7 @@ func (s *sqlTable) versions(ctx context.Context, keys []int) (map[int]int, error
 }
 
 func (s *sqlTable) write(key int) (int, error) {
-	result, err := s.db.Exec("UPDATE item SET version = LAST_INSERT_ID(version + 1) WHERE id = ?", key)
+	result, err := s.db.Exec("UPDATE "+s.name+" SET version = LAST_INSERT_ID(version + 1) WHERE id = ?", key)
 	if err != nil {
 		return 0, err
 	}

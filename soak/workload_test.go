@@ -8,6 +8,7 @@ import (
 	"math/rand/v2"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -19,6 +20,8 @@ import (
 // so that they live to be refreshed and to expire.
 const hotKeys = 16
 
+const burstSize = 40
+
 var errInjected = errors.New("an injected query failure")
 
 // traffic describes the random calls that one instance makes.
@@ -26,10 +29,19 @@ type traffic struct {
 	Seed             uint64
 	Journals         string // a folder
 	Readers, Writers int
-	// The longest pauses between one goroutine's calls. Chores are the calls that cover many keys.
+	// The longest pauses between one goroutine's calls. Chores are the calls that cover many keys;
+	// with no pause there are none.
 	ReadPause, WritePause, ChorePause time.Duration
+	// MoreReads follow each read with no pause. Waking a goroutine costs more than a local hit.
+	MoreReads int
+	// EvenKeys, if set, spreads the calls evenly over that many keys. Otherwise a few keys are hot.
+	EvenKeys int
 	// Failures is the share of loads that fail.
 	Failures float64
+	// Unannounced is the share of writes with no invalidation. Only the lifetimes bound what is read after those.
+	Unannounced float64
+	// OnRequest traffic flows only while its workload is requested.
+	OnRequest bool
 	// Skip names a method that is recorded as having returned nil, and not called.
 	Skip string
 }
@@ -38,11 +50,12 @@ type traffic struct {
 // goroutines, so reads go on while a fault holds up every writer.
 type workload struct {
 	traffic
-	in      *instance
-	journal *journal
-	cancel  context.CancelFunc
-	group   errgroup.Group
-	chores  int
+	in        *instance
+	journal   *journal
+	cancel    context.CancelFunc
+	group     errgroup.Group
+	chores    int
+	requested atomic.Bool
 
 	mu      sync.Mutex
 	calls   map[string]int
@@ -65,15 +78,24 @@ func startWorkload(in *instance, tr traffic) (*workload, error) {
 			rng := newRNG()
 			w.group.Go(func() (err error) {
 				for err == nil && pause(running, upTo(rng, longestPause)) {
-					err = step(rng)
+					if !tr.OnRequest || w.requested.Load() {
+						err = step(rng)
+					}
 				}
 				return err
 			})
 		}
 	}
-	repeat(tr.Readers, tr.ReadPause, w.read)
+	repeat(tr.Readers, tr.ReadPause, func(rng *rand.Rand) error {
+		for range 1 + tr.MoreReads {
+			w.read(rng)
+		}
+		return nil
+	})
 	repeat(tr.Writers, tr.WritePause, w.writeKeys)
-	repeat(1, tr.ChorePause, w.chore)
+	if tr.ChorePause > 0 {
+		repeat(1, tr.ChorePause, w.chore)
+	}
 	repeat(1, 20*time.Millisecond, w.noteReplays)
 	return w, nil
 }
@@ -113,38 +135,43 @@ func (w *workload) disturbLoad(ctx context.Context, _ []int) error {
 	return nil
 }
 
-// pickKeys returns from 1 to most keys, which may repeat. Two in three are below hot.
-func pickKeys(rng *rand.Rand, most, hot int) []int {
+// pickKeys returns from 1 to most keys, which may repeat. If some are hot, two in three are below hot.
+func (w *workload) pickKeys(rng *rand.Rand, most, hot int) []int {
 	keys := make([]int, 1+rng.IntN(most))
 	for i := range keys {
-		if keys[i] = rng.IntN(tableSize); rng.IntN(3) > 0 {
-			keys[i] %= hot
+		switch {
+		case w.EvenKeys > 0:
+			keys[i] = rng.IntN(w.EvenKeys)
+		case rng.IntN(3) > 0:
+			keys[i] = rng.IntN(hot)
+		default:
+			keys[i] = rng.IntN(tableSize)
 		}
 	}
 	return keys
 }
 
-func (w *workload) read(rng *rand.Rand) error {
+func (w *workload) read(rng *rand.Rand) {
 	caller := ctx
 	if rng.IntN(10) == 0 { // a caller that may give up while others share its load
 		var cancel context.CancelFunc
 		caller, cancel = context.WithTimeout(ctx, upTo(rng, 5*time.Millisecond))
 		defer cancel()
 	}
-	keys, many := pickKeys(rng, 8, 2*hotKeys), rng.IntN(8) == 0
-	redisErrors := w.in.redisErrors.Load()
+	keys, many := w.pickKeys(rng, 8, 2*hotKeys), rng.IntN(8) == 0
 	e := event{Instance: w.in.ID, Begin: now()}
 	record := func(key int, r row, err error) {
-		e.Kind, e.Key, e.Row, e.Err = answered, key, r, ""
-		e.RedisFailed = w.in.redisDown.Load() > 0 || w.in.redisErrors.Load() != redisErrors
+		e.Kind, e.Key, e.Row, e.Text = answered, key, w.in.withoutBulk(r), ""
 		switch {
 		case err == nil || errors.Is(err, corral.ErrNotFound):
 		case errors.Is(err, errInjected) || caller.Err() != nil && errors.Is(err, caller.Err()):
 			return
+		case errors.Is(err, corral.ErrOverloaded) && caller != ctx:
+			return // the load cap refuses at once what could not be loaded before the deadline
 		case errors.Is(err, corral.ErrOverloaded):
-			e.Kind, e.Err = refused, err.Error()
+			e.Kind, e.Text = refused, err.Error()
 		default:
-			e.Kind, e.Err = failed, err.Error()
+			e.Kind, e.Text = failed, err.Error()
 		}
 		w.journal.add(e)
 		r.scribble()
@@ -155,7 +182,7 @@ func (w *workload) read(rng *rand.Rand) error {
 		e.End, e.Info = now(), info
 		record(keys[0], r, err)
 		w.count("Get")
-		return nil
+		return
 	}
 	rows, err := w.in.GetMany(caller, keys)
 	e.End = now()
@@ -168,7 +195,6 @@ func (w *workload) read(rng *rand.Rand) error {
 		record(key, rows[key], err)
 	}
 	w.count("GetMany")
-	return nil
 }
 
 func (w *workload) write(keys []int) error {
@@ -178,32 +204,59 @@ func (w *workload) write(keys []int) error {
 		if err != nil {
 			return fmt.Errorf("writing key %d: %w", key, err)
 		}
-		w.journal.add(event{Kind: wrote, Key: key, Row: row{Version: version}, Begin: begin, End: now()})
+		w.journal.add(event{Kind: wrote, Instance: w.in.ID, Key: key, Row: row{Version: version}, Begin: begin, End: now()})
 	}
 	return nil
 }
 
 func (w *workload) writeKeys(rng *rand.Rand) error {
-	keys := pickKeys(rng, 2, hotKeys)
-	// A few writes go unannounced: only the lifetimes bound what is read after those.
-	if err := w.write(keys); err != nil || rng.IntN(50) == 0 {
-		return err
+	keys := w.pickKeys(rng, 2, hotKeys)
+	if rng.Float64() < w.Unannounced {
+		return w.write(keys)
 	}
+	return w.updateKeys(keys)
+}
+
+func (w *workload) updateKeys(keys []int) error {
 	var scopes []scope
 	for _, key := range keys {
 		scopes = append(scopes, keyScope(key))
 	}
-	return w.invalidate("Invalidate", func() error { return w.in.Invalidate(ctx, keys...) }, scopes...)
+	return errors.Join(w.write(keys), w.invalidate("Invalidate", func() error { return w.in.Invalidate(ctx, keys...) }, scopes...))
+}
+
+// updateTag writes those of keys that have the tag.
+func (w *workload) updateTag(tag string, keys []int) error {
+	keys = slices.DeleteFunc(keys, func(key int) bool { return !slices.Contains(tagsOf(key), tag) })
+	return errors.Join(w.write(keys),
+		w.invalidate("InvalidateTags", func() error { return w.in.InvalidateTags(ctx, tag) }, scope{Tag: tag}))
+}
+
+func (w *workload) updateAndClear(keys []int) error {
+	return errors.Join(w.write(keys), w.invalidate("Clear", func() error { return w.in.Clear(ctx) }, scope{}))
+}
+
+// burst writes many rows, and invalidates them in one call.
+func (w *workload) burst(rng *rand.Rand) error {
+	keys := rng.Perm(tableSize)
+	switch rng.IntN(6) {
+	case 0:
+		return w.updateAndClear(keys[:burstSize])
+	case 1:
+		return w.updateTag(tagsOf(keys[0])[0], keys)
+	default:
+		return w.updateKeys(keys[:burstSize])
+	}
 }
 
 func (w *workload) chore(rng *rand.Rand) error {
-	keys := pickKeys(rng, 24, 2*hotKeys)
+	keys := w.pickKeys(rng, 24, 2*hotKeys)
 	// Clears come by turn, and staggered, so that a short history has one and a filter has time to build.
 	w.chores++
 	// Warm and Refresh may fail with Redis or the database. What they leave behind is checked by reads.
 	switch choice := rng.IntN(3); {
 	case (w.chores+10*w.in.ID)%25 == 0:
-		return errors.Join(w.write(keys), w.invalidate("Clear", func() error { return w.in.Clear(ctx) }, scope{}))
+		return w.updateAndClear(keys)
 	case choice == 0:
 		_ = w.in.Warm(ctx, corral.KeysOf(keys...))
 		w.count("Warm")
@@ -211,10 +264,7 @@ func (w *workload) chore(rng *rand.Rand) error {
 		_ = w.in.Refresh(ctx, corral.KeysOf(keys...))
 		w.count("Refresh")
 	default:
-		tag := tagsOf(keys[0])[rng.IntN(2)]
-		keys = slices.DeleteFunc(keys, func(key int) bool { return !slices.Contains(tagsOf(key), tag) })
-		return errors.Join(w.write(keys),
-			w.invalidate("InvalidateTags", func() error { return w.in.InvalidateTags(ctx, tag) }, scope{Tag: tag}))
+		return w.updateTag(tagsOf(keys[0])[rng.IntN(2)], keys)
 	}
 	return nil
 }
@@ -224,7 +274,8 @@ func (w *workload) invalidate(method string, call func() error, scopes ...scope)
 	if method != w.Skip {
 		err = call()
 	}
-	if e.End = now(); errors.Is(err, corral.ErrPending) {
+	e.End = now()
+	if errors.Is(err, corral.ErrPending) {
 		e.Kind = postponed
 	} else if err != nil {
 		return fmt.Errorf("%s: %w", method, err)
@@ -233,7 +284,8 @@ func (w *workload) invalidate(method string, call func() error, scopes ...scope)
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	for _, e.Scope = range scopes {
-		if w.journal.add(e); e.Kind == postponed {
+		w.journal.add(e)
+		if e.Kind == postponed {
 			w.pending = append(w.pending, e)
 		}
 	}
@@ -250,26 +302,6 @@ func (w *workload) noteReplays(*rand.Rand) error {
 			w.journal.add(e)
 		}
 		w.pending = nil
-	}
-	return nil
-}
-
-// caughtUp returns an error unless the instance reads every row as the database has it. Without
-// writes that must come about by itself, for rows that nobody invalidated too.
-func (in *instance) caughtUp() error {
-	keys := keysBelow(tableSize)
-	versions, dbErr := in.db.versions(ctx, keys)
-	rows, err := in.GetMany(ctx, keys)
-	if err = errors.Join(dbErr, err); err != nil {
-		return err
-	}
-	for key, version := range versions {
-		if !exists(key, version) {
-			version = 0
-		}
-		if got := rows[key].Version; got != version {
-			return fmt.Errorf("instance %d reads version %d of key %d, not %d", in.ID, got, key, version)
-		}
 	}
 	return nil
 }
