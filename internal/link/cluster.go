@@ -107,11 +107,16 @@ func (c *cluster) route(ctx context.Context, key string, timeout time.Duration) 
 	if n, ok := c.nodes.Load(primary); ok {
 		return n, nil
 	}
-	return c.add(newEndpoint(primary)), nil
+	return c.add(newEndpoint(primary), key), nil
 }
 
-func (c *cluster) add(e *endpoint) *Node {
-	n, existed := c.nodes.LoadOrCompute(e.user, func() (*Node, bool) { return newNode(c.client, e), false })
+// add returns the node for e. key is one that the layout gives to it, or "".
+func (c *cluster) add(e *endpoint, key string) *Node {
+	n, existed := c.nodes.LoadOrCompute(e.user, func() (*Node, bool) {
+		n := newNode(c.client, e)
+		n.key = strings.Clone(key)
+		return n, false
+	})
 	if !existed {
 		c.client.tasks.Go(n.watch)
 	}
@@ -137,7 +142,7 @@ func (c *cluster) nodeAt(addr string, from *Node) *Node {
 			return n
 		}
 	}
-	return c.add(from.endpoint.sibling(addr, c.user.Options()))
+	return c.add(from.endpoint.sibling(addr, c.user.Options()), "")
 }
 
 func (c *cluster) allNodes() (nodes []*Node) {
