@@ -3,6 +3,7 @@ package corral_test
 import (
 	"context"
 	"math/rand/v2"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -51,38 +52,53 @@ func TestLargeValuesOnASlowLink(t *testing.T) {
 }
 
 func TestSmallReadsDoNotWaitForLargeOnes(t *testing.T) {
-	w, server := realWorld(t)
-	proxy := testenv.Proxy(t, server.Addr)
-	l, _ := sizedValues(w, at(proxy.Addr)(t), patience)
-	large, small := span(1<<20, 1<<20+15), span(1, 8)
-	for range 3 {
-		_, err := l.GetMany(ctx, append(large, small...))
-		w.ok(err)
-	}
-
-	proxy.Bandwidth(2_000_000) // a single large value would take 4 s, and each shares the link with others
-	var largeReaders, smallReaders sync.WaitGroup
-	var largeDone atomic.Int32
-	for _, size := range large {
-		largeReaders.Go(func() {
-			_, _ = l.Get(ctx, size)
-			largeDone.Add(1)
-		})
-	}
-	for _, size := range small {
-		smallReaders.Go(func() {
-			for range 3 {
-				if _, info, err := l.GetInfo(ctx, size); err != nil || info.Source != corral.FromRedis {
-					t.Errorf("a small read came from %v, with the error %v", info.Source, err)
+	t.Parallel()
+	for name, calls := range map[string][][]int{
+		"lone reads": slices.Collect(slices.Chunk(span(1<<20, 1<<20+7), 1)),
+		"a batch":    {span(64<<10, 64<<10+199)},
+	} {
+		t.Run(name, func(t *testing.T) {
+			w, server := realWorld(t)
+			proxy := testenv.Proxy(t, server.Addr)
+			writer, _ := sizedValues(w, w.connect(), patience)
+			small := span(1, 8)
+			_, err := writer.GetMany(ctx, append(slices.Concat(calls...), small...))
+			w.ok(err)
+			l, _ := sizedValues(w, at(proxy.Addr)(t), patience)
+			var largeDone atomic.Int32
+			var readers sync.WaitGroup
+			readLarge := func() {
+				for _, sizes := range calls {
+					readers.Go(func() {
+						_, _ = l.GetMany(ctx, sizes)
+						largeDone.Add(1)
+					})
 				}
 			}
+			_, _ = l.Get(ctx, 1)
+			readLarge() // their sizes cannot be known before
+			readers.Wait()
+			_, _ = l.Get(ctx, 1)
+
+			proxy.Bandwidth(1_000_000) // a round trip of large values takes over 8 s
+			largeDone.Store(0)
+			readLarge()
+			defer readers.Wait()
+			defer proxy.Restore()
+			answers := make(chan corral.Source, len(small))
+			go func() {
+				for _, size := range small {
+					time.Sleep(20 * time.Millisecond) // so that most come while the large ones are under way
+					_, info, _ := l.GetInfo(ctx, size)
+					answers <- info.Source
+				}
+			}()
+			for range small {
+				equal(w, "source", receive(t, answers), corral.FromRedis)
+			}
+			equal(w, "large reads that ended before the small ones", largeDone.Load(), 0)
 		})
 	}
-	smallReaders.Wait()
-	first := largeDone.Load()
-	proxy.Restore()
-	largeReaders.Wait()
-	equal(w, "large reads that ended before the small ones", first, 0)
 }
 
 func TestRedisThatFreezesUnderALargeFillIsDown(t *testing.T) {

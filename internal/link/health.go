@@ -171,7 +171,7 @@ func (n *Node) measure(step, now time.Duration) {
 		arrived, blocked := c.progress()
 		moved, waiting = moved || arrived, waiting || blocked
 		if t := c.trip; t != nil {
-			t.measure(min(step, now-c.lastUsed), arrived, blocked)
+			t.measure(min(step, now-c.lastUsed), c.seen-t.receivedBefore, blocked)
 		}
 	}
 	if moved {
@@ -204,10 +204,10 @@ func (c *Conn) progress() (arrived, waiting bool) {
 	return c.seen != seen, c.socket.waiting.Load()
 }
 
-func (t *trip) measure(step time.Duration, arrived, waiting bool) {
+func (t *trip) measure(step time.Duration, received int64, waiting bool) {
 	t.age += step
-	if arrived {
-		t.silence = 0
+	if received > t.received {
+		t.received, t.silence = received, 0
 	} else if waiting {
 		t.silence += step
 	}
@@ -216,7 +216,7 @@ func (t *trip) measure(step time.Duration, arrived, waiting bool) {
 // judge ends a round trip that is not worth waiting for.
 func (n *Node) judge(c *Conn, t *trip) {
 	timeout := t.queue.timeout
-	sent, received := c.socket.sent.Load()-t.sentBefore, c.socket.received.Load()-t.receivedBefore
+	sent := c.socket.sent.Load() - t.sentBefore
 	// Buffers on the way hide how far a large request has come. It gets time for its size, as long
 	// as the node answers something else.
 	uploading := sent >= slowestRate
@@ -230,7 +230,7 @@ func (n *Node) judge(c *Conn, t *trip) {
 			n.health.silence = timeout
 		}
 		c.close(errSilent)
-	case int64(t.age/timeout) >= baseTimeouts+(sent+received)/slowestRate:
+	case int64(t.age/timeout) >= baseTimeouts+(sent+t.received)/slowestRate:
 		c.close(errTooSlow)
 	case uploading && n.health.silence >= timeout/4:
 		n.askStatus()

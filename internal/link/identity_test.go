@@ -236,3 +236,24 @@ func TestIdleLinkLeavesADemotedPrimary(t *testing.T) {
 	equal(t, "before the routine dial", time.Since(began) < quietInterval*2/3, true)
 	equal(t, "the value", read(t, l, "k").Text, "")
 }
+
+// Redis 6.2 gives a new replica its scripts.
+func TestMarkerDoesNotPassToAReplica(t *testing.T) {
+	t.Parallel()
+	args := append([]string{"--repl-diskless-sync-delay", "0"}, rights["without INFO"]...)
+	old, next := testenv.Redis(t, args...), testenv.Redis(t, args...)
+	proxy := testenv.Proxy(t, old.Addr)
+	l := open(t, connectTo(t, &redis.Options{Addr: proxy.Addr}), patience)
+	before := l.One(Command("k", "set", "k", "v"))
+	must(t, before.Err)
+
+	host, port, err := net.SplitHostPort(old.Addr)
+	must(t, err)
+	admin := next.Client(t)
+	must(t, admin.Do(t.Context(), "replicaof", host, port).Err())
+	eventually(t, "the copy", func() bool { return admin.Get(t.Context(), "k").Val() == "v" })
+	must(t, admin.Do(t.Context(), "replicaof", "no", "one").Err())
+	proxy.MoveTo(next.Addr)
+	must(t, l.client.only.Redial(t.Context()))
+	equal(t, "the same server", read(t, l, "k").Server == before.Server, false)
+}

@@ -159,6 +159,11 @@ func (l *Link) SendOn(node *Node, ops ...Op) {
 }
 
 func (l *Link) submit(ctx context.Context, node *Node, ops []Op, caller inline) {
+	for i := range ops {
+		op := &ops[i]
+		op.link, op.batched = l, len(ops) > loneOps
+		op.size = l.sizes.expected(op)
+	}
 	switch {
 	case l.closed.Load():
 		failOps(ops, ErrClosed)

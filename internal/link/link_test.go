@@ -246,22 +246,29 @@ func TestPrivateFieldsOfGoRedisAreFound(t *testing.T) {
 
 func TestSizesAreLearnt(t *testing.T) {
 	var s sizes
-	read := func(key string, size int) {
-		op := Read(key)
+	op := func(key string, batched bool) *Op { return &Op{Key: key, batched: batched} }
+	read := func(op *Op, size int) {
 		op.Text = strings.Repeat("x", size)
-		s.learn([]*Op{&op})
+		s.learn([]*Op{op})
 	}
-	expected := func(key string) int { return int(s.expected(new(Read(key)))) }
-	read("large", 1<<20)
-	equal(t, "another key is taken for large", expected("other") >= largeCall, true)
-	for range 20 {
-		read("small", 100)
-		read("large", 1<<20)
+	large := func(op *Op) bool { return s.expected(op) >= largeCall }
+
+	read(op("small", false), 100)
+	read(op("large", false), 1<<20)
+	equal(t, "a key that was large", large(op("large", false)), true)
+	equal(t, "a new key after one large value", large(op("new", false)), false)
+	for i := range 20 {
+		read(op(fmt.Sprint("batched", i), true), 1<<20)
 	}
-	equal(t, "the large key", expected("large"), 1<<20)
-	equal(t, "another key is taken for small", expected("other") < 256, true)
-	read("large", 100)
-	equal(t, "a key that has shrunk", expected("large"), expected("other"))
+	equal(t, "a new key in a batch after large batches", large(op("new", true)), true)
+	equal(t, "a new key alone after large batches", large(op("new", false)), false)
+	for i := range 20 {
+		read(op(fmt.Sprint("lone", i), false), 1<<20)
+	}
+	equal(t, "a new key after many large values", large(op("new", false)), true)
+	read(op("large", false), 100)
+	read(op("small", false), 100)
+	equal(t, "a key that has shrunk", large(op("large", false)), false)
 }
 
 func TestSlowUploadIsNotTakenForSilence(t *testing.T) {

@@ -62,9 +62,7 @@ func (n *Node) Done() <-chan struct{} { return n.ctx.Done() }
 func (n *Node) push(l *Link, ops []Op, key string, caller inline) {
 	size := 0
 	for i := range ops {
-		op := &ops[i]
-		op.link, op.size = l, l.sizes.expected(op)
-		size += int(op.size)
+		size += int(ops[i].size)
 	}
 	timeout := l.Timeout()
 

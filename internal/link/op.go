@@ -26,6 +26,7 @@ type Op struct {
 	link       *Link
 	call       *call
 	size       int32 // the bytes that it is expected to move
+	batched    bool  // its call has many ops
 	sendSource bool  // Redis did not take the script's digest
 	alone      bool  // Redis refused it in a command of several keys
 	asking     bool  // it follows an ASK redirect

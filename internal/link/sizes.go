@@ -11,13 +11,16 @@ const (
 	largeCall  = 64 << 10 // a call that is expected to move this much stays apart from small ones
 	largeValue = 16 << 10
 	firstGuess = largeValue - 1
-	// maxTypical keeps one huge value from making the reads after it look large for long.
 	maxTypical = 2 * largeCall
+	// A call of more ops than this is a batch. One key takes a few: the entry, its TTL and its generations.
+	loneOps = 8
 )
 
 // sizes predicts the replies to a link's reads. A wrong guess only costs time.
 type sizes struct {
-	typical atomic.Int32 // of the keys that are not in large; zero before the first read
+	// The usual size for keys that are not in large, or zero before the first read. A batch of large
+	// values must not make the lone reads beside it look large, or they would queue behind it.
+	lone, batched atomic.Int32
 	// large has the sizes of keys whose values were large: half of a key's hash, and the size. Links
 	// that never meet one need no table, and hash nothing.
 	large atomic.Pointer[[4096]atomic.Uint64]
@@ -31,10 +34,17 @@ func (s *sizes) expected(op *Op) int32 {
 	if size := s.largeSize(op.Key); size > 0 {
 		return size
 	}
-	if typical := s.typical.Load(); typical > 0 {
+	if typical := s.typical(op).Load(); typical > 0 {
 		return typical
 	}
 	return firstGuess
+}
+
+func (s *sizes) typical(op *Op) *atomic.Int32 {
+	if op.batched {
+		return &s.batched
+	}
+	return &s.lone
 }
 
 func (s *sizes) largeSize(key string) int32 {
@@ -88,9 +98,13 @@ func (s *sizes) learn(ops []*Op) {
 	if reads == 0 {
 		return
 	}
-	// It rises at once and falls by halves. Small changes are not worth a write that all readers see.
-	mean, typical := int32(min(bytes/reads, maxTypical))+1, s.typical.Load()
-	if mean > typical || mean < typical/2 {
-		s.typical.Store(max(mean, typical/2))
+	// A lone read looks large only after several that were. Small changes are not worth a write that all readers see.
+	typical := s.typical(ops[0])
+	mean, before := int32(min(bytes/reads, maxTypical))+1, typical.Load()
+	if before > 0 && !ops[0].batched {
+		mean = min(mean, 4*before)
+	}
+	if mean > before || mean < before/2 {
+		typical.Store(mean)
 	}
 }

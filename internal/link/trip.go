@@ -25,6 +25,7 @@ type trip struct {
 	cancelled                  <-chan struct{} // of a caller who makes the round trip itself
 	age, silence               time.Duration
 	sentBefore, receivedBefore int64
+	received                   int64 // by the last inspection
 }
 
 // replyAt is a position in the reply to a command. A negative index stands for the whole reply.
@@ -49,7 +50,7 @@ func (command) NoRetry() bool { return true }
 func (t *trip) begin(l lane, now time.Duration) {
 	c := l.conn
 	c.trip, c.lastUsed = t, now
-	t.queue, t.age, t.silence = l.queue, 0, 0
+	t.queue, t.age, t.silence, t.received = l.queue, 0, 0, 0
 	t.sentBefore, t.receivedBefore = c.socket.sent.Load(), c.socket.received.Load()
 }
 
