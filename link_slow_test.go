@@ -61,7 +61,7 @@ func TestSmallReadsDoNotWaitForLargeOnes(t *testing.T) {
 			w, server := realWorld(t)
 			proxy := testenv.Proxy(t, server.Addr)
 			writer, _ := sizedValues(w, w.connect(), patience)
-			small := span(1, 8)
+			small := span(1, 4)
 			_, err := writer.GetMany(ctx, append(slices.Concat(calls...), small...))
 			w.ok(err)
 			l, _ := sizedValues(w, at(proxy.Addr)(t), patience)
@@ -80,7 +80,7 @@ func TestSmallReadsDoNotWaitForLargeOnes(t *testing.T) {
 			readers.Wait()
 			_, _ = l.Get(ctx, 1)
 
-			proxy.Bandwidth(1_000_000) // a round trip of large values takes over 8 s
+			proxy.Bandwidth(4_000_000) // four round trips of large values share it for 8 s
 			largeDone.Store(0)
 			readLarge()
 			defer readers.Wait()

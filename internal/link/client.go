@@ -60,7 +60,7 @@ func attach(user userClient, l *Link) {
 	c.noteTimeouts()
 	clients.Unlock()
 
-	for _, n := range c.Nodes() {
+	for _, n := range c.nodes() {
 		n.addNewHooks()
 	}
 	tasks.Signal(c.healthChanged) // l has yet to hear of what is down
@@ -110,7 +110,7 @@ func (c *Client) detach(l *Link) {
 		state().Close()
 	}
 	end := time.Now().Add(closeWait)
-	for slices.ContainsFunc(c.Nodes(), (*Node).hasWork) && time.Now().Before(end) {
+	for slices.ContainsFunc(c.nodes(), (*Node).hasWork) && time.Now().Before(end) {
 		time.Sleep(200 * time.Microsecond)
 	}
 	c.stop(ErrClosed)
@@ -134,7 +134,8 @@ func Shared[T closer](l *Link, open func(own *Link) T) T {
 
 // OnConnect sets a check that every connection must pass before an op uses it, also those that are
 // open already. Checks of one node run one at a time, and may reach that node only through the
-// connection they are given. Ops wait for a check up to their timeout, and fail with its error.
+// connection they are given. Ops wait for a check up to their timeout, and fail with its error. The node
+// counts as down if that wraps a refusal by Redis.
 func (c *Client) OnConnect(check func(context.Context, *Conn) error) {
 	c.onConnect.Store(&check)
 	c.Recheck()
@@ -143,8 +144,7 @@ func (c *Client) OnConnect(check func(context.Context, *Conn) error) {
 // Recheck makes every connection pass the check again before its next op.
 func (c *Client) Recheck() { c.rechecks.Add(1) }
 
-// Nodes returns the nodes in use.
-func (c *Client) Nodes() []*Node {
+func (c *Client) nodes() []*Node {
 	if c.only != nil {
 		return []*Node{c.only}
 	}
@@ -158,7 +158,7 @@ type clientHealth struct {
 }
 
 func (c *Client) currentHealth() (state clientHealth) {
-	for _, n := range c.Nodes() {
+	for _, n := range c.nodes() {
 		if h := n.currentHealth(); h.down(c.shortestTimeout()) {
 			if state.troubled == nil {
 				state.troubled = map[string]health{}

@@ -197,7 +197,7 @@ func (n *Node) check(c *Conn) error {
 		return cause
 	}
 	if err != nil {
-		return checkError{err}
+		return err
 	}
 	if err := c.identify(); err != nil {
 		return err
@@ -228,9 +228,6 @@ func (n *Node) compare(c *Conn) error {
 	n.abortAll(errReplaced)
 	n.server.since = c.dialed
 	c.awaited = true
-	if known.id != "" {
-		n.NoteRestart()
-	}
 	return nil
 }
 

@@ -42,16 +42,8 @@ func Refused(err error) bool {
 // serversFault tells the server's trouble from that of the user's client, such as a credentials
 // provider, a hook or a limiter that fails.
 func serversFault(err error) bool {
-	if isA[checkError](err) {
-		return false
-	}
 	return isA[brokenError](err) || isA[redis.Error](err) || errors.Is(err, errReplica) || errors.Is(err, errSilent)
 }
-
-// checkError is the failure of the check that Client.OnConnect sets, on a connection that works.
-type checkError struct{ error }
-
-func (e checkError) Unwrap() error { return e.error }
 
 func isA[E error](err error) bool {
 	_, ok := errors.AsType[E](err)

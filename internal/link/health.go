@@ -62,22 +62,12 @@ func (n *Node) currentHealth() health {
 	return n.health
 }
 
-// Down reports whether the node is down for any link.
-func (n *Node) Down() bool { return n.currentHealth().down(n.client.shortestTimeout()) }
-
-// down is Down with n.mu held.
+// down reports whether the node is down for any link. n.mu is held.
 func (n *Node) down() bool { return n.health.down(n.client.shortestTimeout()) }
-
-// Restarts counts the signs that the node has restarted or been replaced, and may have lost writes.
-func (n *Node) Restarts() uint64 { return n.restarts.Load() }
-
-// NoteRestart records such a sign.
-func (n *Node) NoteRestart() { n.restarts.Add(1) }
 
 // recovered closes the breaker. n.mu is held.
 func (n *Node) recovered() {
 	if n.down() {
-		n.NoteRestart()
 		tasks.Signal(n.client.healthChanged)
 	}
 	n.health = health{addr: n.health.addr}
@@ -101,7 +91,6 @@ func (n *Node) connectFailed(cause error) {
 
 // broke takes note of a connection that the network or the server has closed. n.mu is held.
 func (n *Node) broke(c *Conn, cause error) {
-	n.NoteRestart()
 	n.expire(func(other *Conn) bool { return other.trip == nil }) // each would fail in its turn
 	if c.dialed < n.lastBreak {
 		return

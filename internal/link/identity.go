@@ -27,7 +27,15 @@ type identity struct {
 // status is the fields of INFO and of HELLO, as far as the server gives them.
 type status map[string]string
 
-// add takes the reply to either command. Ask HELLO first: INFO is the more exact on roles.
+// statusOf reads the replies to those commands. Ask HELLO first: INFO is the more exact on roles.
+func statusOf(ops []Op) status {
+	s := status{}
+	for i := range ops {
+		s.add(&ops[i])
+	}
+	return s
+}
+
 func (s status) add(op *Op) {
 	switch reply := op.Reply.(type) {
 	case string:
@@ -79,9 +87,7 @@ func (c *Conn) logIn(key string) error {
 	if err := ops[0].Err; err != nil && (!Refused(err) || c.ctx.Err() != nil) {
 		return err
 	}
-	c.status = status{}
-	c.status.add(&ops[0])
-	c.status.add(&ops[1])
+	c.status = statusOf(ops[:2])
 	if c.replica() {
 		return errReplica
 	}

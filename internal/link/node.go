@@ -20,7 +20,6 @@ type Node struct {
 	ctx      context.Context
 	stop     context.CancelCauseFunc
 	wake     chan lane // to the workers
-	restarts atomic.Uint64
 
 	// Until then, on the mono clock, each command names one key, as a sharded service demands.
 	oneKeyUntil   atomic.Int64
@@ -53,9 +52,6 @@ func newNode(client *Client, e *endpoint) *Node {
 
 // Client returns the user's client for this node.
 func (n *Node) Client() *redis.Client { return n.endpoint.user }
-
-// Done is closed when the node is no longer in use.
-func (n *Node) Done() <-chan struct{} { return n.ctx.Done() }
 
 // push queues ops, which were routed by key unless that is "". If nothing is ahead of them and the
 // caller may, it makes their round trip.

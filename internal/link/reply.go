@@ -135,10 +135,6 @@ func (n *Node) refused(op *Op, cmd redis.Cmder) *Node {
 			return n
 		}
 	}
-	if redis.IsReadOnlyError(op.Err) || redis.IsLoadingError(op.Err) ||
-		redis.IsClusterDownError(op.Err) || redis.IsMasterDownError(op.Err) {
-		n.NoteRestart()
-	}
 	if !redis.IsOOMError(op.Err) {
 		n.suspectDemotion()
 	}

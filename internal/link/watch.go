@@ -182,9 +182,7 @@ func (n *Node) askStatus() {
 		w.asking = false
 		answered := ops[0].Err == nil || Refused(ops[0].Err)
 		if answered && ops[0].Server == n.server.id {
-			s := status{}
-			s.add(&ops[0])
-			n.noteStatus(s)
+			n.noteStatus(statusOf(ops))
 		}
 	})
 }
@@ -196,7 +194,6 @@ func (n *Node) noteStatus(s status) {
 		return
 	}
 	n.server.demoted, n.server.since = true, mono.Now()
-	n.NoteRestart()
 	n.abortAll(errReplaced)
 	if n.client.cluster != nil {
 		n.reloadLayout()
