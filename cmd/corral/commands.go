@@ -12,10 +12,15 @@ import (
 
 	"github.com/corral/corral/cmd/corral/internal/doctor"
 	"github.com/corral/corral/cmd/corral/internal/inspect"
+	"github.com/corral/corral/cmd/corral/internal/invalidate"
 	"github.com/corral/corral/cmd/corral/internal/target"
+	"github.com/corral/corral/internal/keyspace"
 )
 
 const maxSample = 1_000_000
+
+// globEscaper makes text match only itself in a SCAN pattern.
+var globEscaper = strings.NewReplacer(`\`, `\\`, "*", `\*`, "?", `\?`, "[", `\[`)
 
 func (c console) doctor(ctx context.Context, args []string) (int, error) {
 	f, config := newFlags(), doctor.Config{Watch: 10 * time.Second}
@@ -35,7 +40,7 @@ func (c console) doctor(ctx context.Context, args []string) (int, error) {
 	case len(operands) == 1:
 		f.address = operands[0]
 	}
-	config.Match = cmp.Or(config.Match, "*")
+	config.Match = globEscaper.Replace(f.prefix) + cmp.Or(strings.TrimPrefix(config.Match, f.prefix), "*")
 	config.Redis, err = f.redis(c.getenv)
 	if err != nil {
 		return 0, err
@@ -64,20 +69,31 @@ func (c console) doctor(ctx context.Context, args []string) (int, error) {
 }
 
 func (c console) inspect(ctx context.Context, args []string) (int, error) {
-	f := newFlags()
+	f, request := newFlags(), inspect.Request{}
+	f.list(&request.Tags, "tag")
 	operands, err := f.parse(args)
 	if err != nil {
 		return 0, err
 	}
-	// The key is printed, so an address in its place would show its password.
-	if len(operands) != 1 || strings.HasPrefix(operands[0], "redis://") || strings.HasPrefix(operands[0], "rediss://") {
-		return 0, errors.New("inspect takes one key; the server's address goes after --redis")
+	if len(operands) < 1 || len(operands) > 2 || hasAddress(operands) {
+		return 0, errors.New("inspect takes one key: a Redis key, or a name and a key text; the server's address goes after --redis")
+	}
+	request.Key, request.Prefix = operands[0], f.prefix
+	if len(operands) == 2 {
+		space, err := keyspace.New(f.prefix, operands[0])
+		if err != nil {
+			return 0, err
+		}
+		request.Key = space.Entries + strings.TrimPrefix(operands[1], space.Entries)
+	}
+	if !strings.HasPrefix(target.Unpaste(request.Key), f.prefix) {
+		return 0, errors.New("the key does not start with --prefix: give the whole Redis key, or a name and a key text")
 	}
 	to, err := f.redis(c.getenv)
 	if err != nil {
 		return 0, err
 	}
-	report, err := inspect.Key(ctx, to, operands[0])
+	report, err := inspect.Key(ctx, to, request)
 	if err != nil {
 		return 0, err
 	}
@@ -86,6 +102,57 @@ func (c console) inspect(ctx context.Context, args []string) (int, error) {
 		status = exitFound
 	}
 	return status, c.print(report, f.json)
+}
+
+func (c console) invalidate(ctx context.Context, args []string) (int, error) {
+	f := newFlags()
+	var tags []string
+	f.list(&tags, "tag")
+	all := f.Bool("all", false, "")
+	operands, err := f.parse(args)
+	if err != nil {
+		return 0, err
+	}
+	to, err := f.redis(c.getenv)
+	if err != nil {
+		return 0, err
+	}
+	request, err := invalidation(f.prefix, operands, tags, *all)
+	if err != nil {
+		return 0, err
+	}
+	report, err := invalidate.Run(ctx, to, request)
+	if err != nil {
+		return 0, err
+	}
+	status := exitOK
+	if !report.OK() {
+		status = exitFound
+	}
+	return status, c.print(report, f.json)
+}
+
+// invalidation makes a request of a name, and of keys, tags or all.
+func invalidation(prefix string, operands, tags []string, all bool) (request invalidate.Request, err error) {
+	if len(operands) == 0 || hasAddress(operands) {
+		return request, errors.New("invalidate takes a Loader's name, and then keys, --tag or --all; the server's address goes after --redis")
+	}
+	name, keys := operands[0], operands[1:]
+	request.Space, err = keyspace.New(prefix, name)
+	switch {
+	case len(keys) > 0 && tags == nil && !all:
+		request.Kind, request.Texts = invalidate.Keys, keys
+	case len(keys) == 0 && tags != nil && !all:
+		request.Kind, request.Texts = invalidate.Tags, tags
+	case len(keys) == 0 && tags == nil && all:
+		request.Kind = invalidate.All
+	default:
+		err = errors.New("after the name, give either keys, or --tag before each tag, or --all")
+	}
+	if readings := keyspace.Parse(target.Unpaste(name)); err != nil && readings != nil && !readings[0].Bookkeeping {
+		err = errors.New("the Loader's name comes first, not a Redis key; run: " + invalidate.CommandFor(readings[0]))
+	}
+	return request, err
 }
 
 // progress returns a function that shows a status on stderr: in place on a terminal, where "" erases

@@ -20,6 +20,8 @@ func TestInspect(t *testing.T) {
 	space, err := keyspace.New("", "user")
 	must(t, err)
 
+	must(t, rdb.Set(t.Context(), space.Generation(0), make([]byte, 14), 0).Err()) // gives the stamp zero
+
 	// Spans this long print the same however slowly the test runs.
 	const hour = 3_600_000
 	now := time.Now().UnixMilli()

@@ -35,11 +35,17 @@ type users struct {
 func newUsers(t *testing.T, addr string, load func(context.Context, int) (string, error), options ...option) users {
 	rdb := redis.NewClient(&redis.Options{Addr: addr})
 	t.Cleanup(func() { rdb.Close() })
-	loader, err := library.New(rdb, "user", load,
+	return users{newLoader(t, rdb, "user", load, options...), t}
+}
+
+func newLoader[K comparable, V any](
+	t *testing.T, rdb redis.UniversalClient, name string, load func(context.Context, K) (V, error), options ...library.Option[K, V],
+) *library.Loader[K, V] {
+	loader, err := library.New(rdb, name, load,
 		append(options, library.WithRedisTimeout(10*time.Second), library.WithLogger(slog.New(slog.DiscardHandler)))...)
 	must(t, err)
 	t.Cleanup(func() { loader.Close() })
-	return users{loader, t}
+	return loader
 }
 
 func ids(from, n int) []int {
@@ -121,8 +127,8 @@ func TestDoctorOnALoadersTraffic(t *testing.T) {
 		want    string
 	}{
 		"idle":                       {[]option{local, bloom}, func(users, int) {}, "HEALTHY"},
-		"reads and writes":           {nil, rewrite, "HEALTHY: the hit rate is 9"},
-		"behind a local tier":        {[]option{local}, rewrite, "HEALTHY"},
+		"reads and writes":           {nil, rewrite, "HEALTHY: at most"},
+		"behind a local tier":        {[]option{local}, rewrite, "INCONCLUSIVE"},
 		"the same missing rows":      {nil, func(u users, _ int) { u.read(rows-100, 130) }, "HEALTHY"},
 		"a flood":                    {nil, flood, "PENETRATION: reads keep missing"},
 		"a flood with tags":          {[]option{tagged(1)}, flood, "PENETRATION: reads keep missing"},
@@ -134,10 +140,7 @@ func TestDoctorOnALoadersTraffic(t *testing.T) {
 			_, server := newCache(t)
 			u := newUsers(t, server.Addr, queryRow, test.options...)
 			must(t, u.Warm(t.Context(), library.KeysOf(ids(0, rows)...)))
-			status := exitFound
-			if test.want[0] == 'H' {
-				status = exitOK
-			}
+			status := map[byte]int{'H': exitOK, 'I': exitUnknown, 'P': exitFound, 'A': exitFound}[test.want[0]]
 			examine(t, server.Addr, func(step int) { test.traffic(u, step) }).want(status, test.want).lacks("secret")
 		})
 	}
@@ -155,7 +158,7 @@ func TestDoctorOnALoadersAvalanche(t *testing.T) {
 	}).want(exitFound, "AVALANCHE: the hit rate fell from 100% to 7", "as 177 keys expired")
 }
 
-// The table in docs/cli.md, and the doctor's thresholds for corral's traffic, rest on these figures.
+// The doctor's thresholds for corral's traffic rest on these figures.
 func TestWhatRedisCountsForARead(t *testing.T) {
 	c, server := newCache(t)
 	// perRead rounds off the fleet's heartbeats.

@@ -1,7 +1,8 @@
-// Corral diagnoses a Redis cache. It only reads, and works on any Redis, whoever wrote to it.
+// Corral diagnoses a Redis cache, whoever wrote to it, and invalidates what corral's Loaders have cached.
 //
 //	corral doctor [ADDRESS] [flags]
 //	corral inspect KEY [flags]
+//	corral invalidate NAME (KEY... | --tag TAG | --all) [flags]
 //
 // Run corral help for the flags.
 package main
@@ -17,15 +18,20 @@ import (
 	"github.com/redis/go-redis/v9/logging"
 )
 
-const usage = `corral diagnoses a Redis cache. It only reads.
+const usage = `corral diagnoses a Redis cache, and invalidates its entries. Only invalidate writes.
 
 Usage:
-  corral doctor [ADDRESS]   watch Redis and name the failure under way, with its cure
-  corral inspect KEY        explain one key, such as 'corral:user:{}:42'
+  corral doctor [ADDRESS]           watch Redis and name the failure under way, with its cure
+  corral inspect KEY                explain one Redis key, such as 'corral:user:{}:42'
+  corral inspect NAME KEY           the same, by a Loader's name and a key text: user 42
+  corral invalidate NAME KEY...     Invalidate, on all instances; by key texts or Redis keys
+  corral invalidate NAME --tag TAG  InvalidateTags; repeat --tag for several
+  corral invalidate NAME --all      Clear
 
-Flags of both:
+Flags of all:
   --redis ADDRESS   host:port or redis[s]://[user:password@]host[:port][/db]; for a
                     Cluster, any one node (default $CORRAL_REDIS_URL, or localhost:6379)
+  --prefix PREFIX   the Loader's WithPrefix
   --timeout 2s      how long a server may take to answer
   --cacert FILE     authorities to trust; turns TLS on
   --cert FILE       client certificate, with its key in the same file or in --key FILE
@@ -39,9 +45,15 @@ Flags of doctor:
   --sample 10000    the most keys to sample, up to 1000000
   --quiet           show no progress
 
+Flags of inspect:
+  --tag TAG         one of the key's tags; an entry with tags can be checked only with all of them
+
 Passwords can stay off the command line, in CORRAL_REDIS_PASSWORD and CORRAL_MYSQL_PASSWORD.
 
-Exit status: 0 healthy, or the key exists; 1 a failure found, or no such key; 2 could not check.
+Exit status:
+  0  healthy; the key exists; invalidated
+  1  a failure found; no such key; no Loader has the name, or a key looks mistyped
+  2  bad arguments; could not check; the invalidation was not delivered
 `
 
 const (
@@ -76,10 +88,12 @@ func (c console) run(ctx context.Context, args []string) int {
 		status, err = c.doctor(ctx, args[1:])
 	case "inspect":
 		status, err = c.inspect(ctx, args[1:])
+	case "invalidate":
+		status, err = c.invalidate(ctx, args[1:])
 	case "help", "-h", "-help", "--help":
 		err = flag.ErrHelp
 	default: // not quoted: it may be an address with a password
-		err = errors.New("the first argument must be doctor, inspect or help")
+		err = errors.New("the first argument must be doctor, inspect, invalidate or help")
 	}
 	switch {
 	case errors.Is(err, flag.ErrHelp):

@@ -119,9 +119,33 @@ func (e *Entry) Parse(text string) error {
 	return nil
 }
 
+// HeadSize covers the header, and the first record up to its payload.
+const HeadSize = HeaderSize + recordFixedSize + 4*binary.MaxVarintLen64
+
+// ParseHead reads the first HeadSize bytes of an entry into e, which then has at most one record, and no payload.
+func (e *Entry) ParseHead(text string) error {
+	if err := e.Parse(text[:min(len(text), HeaderSize)]); err != nil || len(text) == HeaderSize {
+		return err
+	}
+	if _, _, ok := e.records[0].parseHead(text[HeaderSize:]); !ok {
+		return ErrMalformed
+	}
+	e.count = 1
+	return nil
+}
+
 func (r *Record) parse(text string) (rest string, ok bool) {
-	if len(text) < recordFixedSize || text[0] > flagNull|flagCompressed {
+	size, rest, ok := r.parseHead(text)
+	if !ok || size > int64(len(rest)) {
 		return "", false
+	}
+	r.Payload = rest[:size]
+	return rest[size:], true
+}
+
+func (r *Record) parseHead(text string) (payloadSize int64, rest string, ok bool) {
+	if len(text) < recordFixedSize || text[0] > flagNull|flagCompressed {
+		return 0, "", false
 	}
 	r.Null, r.Compressed = text[0]&flagNull != 0, text[0]&flagCompressed != 0
 	r.Generation = text[1]
@@ -133,16 +157,12 @@ func (r *Record) parse(text string) (rest string, ok bool) {
 	for i := range spans {
 		n, width := binary.Uvarint([]byte(rest[:min(len(rest), binary.MaxVarintLen64)]))
 		if width <= 0 || n > Forever {
-			return "", false
+			return 0, "", false
 		}
 		spans[i], rest = int64(n), rest[width:]
 	}
-	size := spans[3]
-	if size > int64(len(rest)) {
-		return "", false
-	}
-	r.TTL, r.Stale, r.Keep, r.Payload = spans[0], spans[1], spans[2], rest[:size]
-	return rest[size:], true
+	r.TTL, r.Stale, r.Keep, r.Payload = spans[0], spans[1], spans[2], ""
+	return spans[3], rest, true
 }
 
 // Encode returns the entry made of h and records.

@@ -21,9 +21,6 @@ const (
 	homeStart = root + "{"
 )
 
-// BookkeepingPattern matches the keys that fleets keep beside their entries.
-const BookkeepingPattern = homeStart + "*"
-
 // Copies is how many copies of each generation a Cluster has room for, each in its own slot, so that
 // a read finds one on the node that holds its entry.
 const Copies = 64
@@ -84,22 +81,6 @@ func (s *Space) Generation(copyIndex uint8) string { return s.generations[copyIn
 
 // Tag names a copy of a tag's generation.
 func (s *Space) Tag(copyIndex uint8, tag string) string { return s.Generation(copyIndex) + ":" + tag }
-
-// IsBookkeeping reports whether key is one of those that a fleet keeps beside its entries.
-func IsBookkeeping(key string) bool { return strings.HasPrefix(key, homeStart) }
-
-// IsEntry reports whether key is that of an entry, in any fleet.
-func IsEntry(key string) bool { return EntryPattern(key) != "" }
-
-// EntryPattern returns "corral:NAME:*" for the key of an entry, to label its fleet by, and "" for any other key.
-func EntryPattern(key string) string {
-	rest, ours := strings.CutPrefix(key, root)
-	name, _, marked := strings.Cut(rest, entryMark)
-	if !ours || !marked || name == "" || strings.ContainsAny(name, "{}") {
-		return ""
-	}
-	return root + name + ":*"
-}
 
 // KeyHash identifies an entry, by its Redis key, in messages and in the Bloom filter.
 func KeyHash(key []byte) uint64 { return xxhash.Sum64(key) }

@@ -1,6 +1,7 @@
 package keyspace_test
 
 import (
+	"slices"
 	"strings"
 	"testing"
 
@@ -57,31 +58,37 @@ func TestBadNamesAreRefused(t *testing.T) {
 }
 
 func TestForeignKeysAreNotRecognized(t *testing.T) {
-	for _, key := range []string{"", "corral:", "user:{}:1", "corral:user:1", "corral::{}:1", "corral:a}:{}:1", "x:corral:a:{}:1"} {
-		if keyspace.IsEntry(key) || keyspace.IsBookkeeping(key) {
-			t.Errorf("%q is taken for one of corral's keys", key)
+	for _, key := range []string{
+		"", "corral:", "user:{}:1", "corral:user:1", "corral::{}:1", "corral:a}:{}:1", "x:corral:a", "x:corral::1", "{x}:corral:a:1", `x:corral:a\`,
+	} {
+		if readings := keyspace.Parse(key); readings != nil {
+			t.Errorf("%q is taken for %+v", key, readings)
 		}
 	}
 }
 
-// No key's text or tag can make a name look like another fleet's, or like one of the other kind.
+// Without a prefix, no key's text or tag can make a name look like another fleet's, or like one of the
+// other kind. With one, the right reading is among those found.
 func FuzzNamesAreRecognized(f *testing.F) {
-	f.Add("user", "42")
-	f.Add("a:", "")
-	f.Add("a", "b:{}:c")
-	f.Add(":", "{user}:roster")
-	f.Fuzz(func(t *testing.T, name, text string) {
-		s, err := keyspace.New("", name)
+	for _, prefix := range []string{"", "shop:", "corral:", "my-corral:"} {
+		f.Add(prefix, "user", "42")
+		f.Add(prefix, "a:", "")
+		f.Add(prefix, `a\:corral:b`, "b:{}:c")
+		f.Add(prefix, ":", "corral:{user}:roster")
+		f.Add(prefix, "user", "{}:1")
+	}
+	f.Fuzz(func(t *testing.T, prefix, name, text string) {
+		s, err := keyspace.New(prefix, name)
 		if err != nil {
 			t.Skip()
 		}
-		entry := s.Entries + text
-		if got := keyspace.EntryPattern(entry); got != "corral:"+name+":*" || keyspace.IsBookkeeping(entry) {
-			t.Errorf("the entry %q has the pattern %q, or is taken for bookkeeping", entry, got)
-		}
-		for _, key := range []string{s.Home(text), s.Generation(1), s.Tag(1, text)} {
-			if keyspace.IsEntry(key) || !keyspace.IsBookkeeping(key) {
-				t.Errorf("%q is not taken for bookkeeping", key)
+		bookkeeping := keyspace.Key{Prefix: prefix, Bookkeeping: true}
+		for key, want := range map[string]keyspace.Key{
+			s.Entries + text: {Prefix: prefix, Name: name, Text: text},
+			s.Home(text):     bookkeeping, s.Generation(1): bookkeeping, s.Tag(1, text): bookkeeping,
+		} {
+			if got := keyspace.Parse(key); !slices.Contains(got, want) || prefix == "" && got[0] != want {
+				t.Errorf("%q is taken for %+v", key, got)
 			}
 		}
 	})

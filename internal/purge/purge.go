@@ -25,7 +25,8 @@ var (
 	// ErrPending marks an invalidation that is queued, not delivered.
 	ErrPending = errors.New("the invalidation is pending")
 
-	errKeyEncoding = errors.New("a Loader of this name spells its keys differently, so the invalidation " +
+	// ErrKeyEncoding comes after a complete delivery, of keys that a reader would give other texts.
+	ErrKeyEncoding = errors.New("a Loader of this name spells its keys differently, so the invalidation " +
 		"did not reach its entries: use the same key type and the same WithKeyFunc everywhere")
 )
 
@@ -92,7 +93,7 @@ func (p *Purger) Invalidate(ctx context.Context, kind fleet.Kind, texts []string
 			p.postpone(undone, err)
 		}
 		if kind == fleet.Keys && slices.ContainsFunc(readers, p.encodesKeysDifferently) {
-			mismatch = errKeyEncoding
+			mismatch = ErrKeyEncoding
 		}
 	}
 	if cause != nil {

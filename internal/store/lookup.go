@@ -4,12 +4,10 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"math/bits"
 	"sync"
 	"time"
 
 	"github.com/corral/corral/internal/entry"
-	"github.com/corral/corral/internal/keyspace"
 	"github.com/corral/corral/internal/link"
 )
 
@@ -96,9 +94,7 @@ func (s *Store) Lookup(ctx context.Context, views []*View) error {
 	ops, previous := (*list)[:0], -1
 	for _, v := range views {
 		*v = View{Key: v.Key, Tags: v.Tags, PendingInvalidation: v.PendingInvalidation, Contested: v.Contested, lease: s.Lease.Milliseconds()}
-		for _, tag := range v.Tags {
-			v.tagging = bits.RotateLeft64(v.tagging, 1) + keyspace.TagHash(tag)
-		}
+		v.tagging = taggingOf(v.Tags)
 		v.generations.copy, v.remoteCopy = s.copyFor(ctx, v.Key)
 		if v.PendingInvalidation.Has(v.generations.copy) {
 			v.Err = ErrPendingInvalidation

@@ -132,10 +132,10 @@ func TestOnlyNewOrVeryManyNullsAreAFlood(t *testing.T) {
 		want  Verdict
 	}{
 		"new":             {1000, 2000, Penetration},
-		"old":             {1000, 30_000, Healthy},
+		"old":             {1000, 30_000, Inconclusive},
 		"over the budget": {40_000, 30_000, Penetration},
 	} {
-		r := series([]int64{60, 60, 60, 60, 60, 60}, func(int, *Counters) {})
+		r := series([]int64{60, 60, 60, 60, 60, 60}, func(_ int, c *Counters) { c.calls.mgets = 500 })
 		r.Sample = &Sample{Keys: 50_000, corral: 50_000, scale: 1, nullAges: slices.Repeat([]int64{test.ageMS}, test.nulls)}
 		r.judge()
 		if r.Verdict != test.want {

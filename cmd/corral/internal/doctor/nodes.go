@@ -106,14 +106,14 @@ func (n *node) probe(ctx context.Context) (change Counters) {
 	start, before, run := time.Now(), n.counters(), n.info["run_id"]
 	var text string
 	n.Probes++
-	text, n.err = n.client.Info(ctx).Result()
+	text, n.err = n.client.Info(ctx, "all").Result()
 	if n.err != nil {
 		n.Failed++
 		n.Error, _ = n.target.Explain(n.err)
 		return Counters{Keys: before.Keys}
 	}
 	n.took = append(n.took, time.Since(start))
-	first := n.info == nil
+	previous := n.info
 	n.info = map[string]string{}
 	for line := range strings.Lines(text) {
 		if name, value, ok := strings.Cut(strings.TrimSpace(line), ":"); ok {
@@ -125,7 +125,7 @@ func (n *node) probe(ctx context.Context) (change Counters) {
 		n.Error = "it is loading its data and refuses reads"
 	}
 	now := n.counters()
-	if first {
+	if previous == nil {
 		return Counters{Keys: now.Keys}
 	}
 	n.Restarted = n.Restarted || run != n.info["run_id"]
@@ -133,18 +133,25 @@ func (n *node) probe(ctx context.Context) (change Counters) {
 	return Counters{
 		Hits: max(0, now.Hits-before.Hits), Misses: max(0, now.Misses-before.Misses),
 		Expired: max(0, now.Expired-before.Expired), Evicted: max(0, now.Evicted-before.Evicted), Keys: now.Keys,
+		calls: countCalls(func(command string) int64 { return max(0, callsOf(n.info, command)-callsOf(previous, command)) }),
 	}
 }
 
+func number(text string) int64 {
+	value, _ := strconv.ParseInt(text, 10, 64) // absent means none
+	return value
+}
+
+func callsOf(info map[string]string, command string) int64 {
+	return number(attribute(info["cmdstat_"+command], "calls"))
+}
+
 func (n *node) counters() Counters {
-	number := func(text string) int64 {
-		value, _ := strconv.ParseInt(text, 10, 64) // absent means none
-		return value
-	}
 	return Counters{
 		Hits: number(n.info["keyspace_hits"]), Misses: number(n.info["keyspace_misses"]),
 		Expired: number(n.info["expired_keys"]), Evicted: number(n.info["evicted_keys"]),
-		Keys: number(attribute(n.info["db"+strconv.Itoa(n.target.DB())], "keys")),
+		Keys:  number(attribute(n.info["db"+strconv.Itoa(n.target.DB())], "keys")),
+		calls: countCalls(func(command string) int64 { return callsOf(n.info, command) }),
 	}
 }
 

@@ -22,13 +22,19 @@ const (
 // nameSegment is a part of a key that names a kind of thing, not one thing: "user", "v2" or "l10n".
 var nameSegment = regexp.MustCompile(`^\{?([\pL_./-]{0,40}|\pL{1,12}\d{1,2}\pL{0,12})\}?$`)
 
+// corralKey returns the likeliest reading of a key, if it looks like one of corral's.
+func corralKey(key string) (keyspace.Key, bool) {
+	readings := keyspace.Parse(key)
+	if readings == nil {
+		return keyspace.Key{}, false
+	}
+	return readings[0], true
+}
+
 // prefixOf returns up to the given number of a key's leading names, as a pattern.
 func prefixOf(key string, segments int) string {
-	if keyspace.IsBookkeeping(key) {
-		return keyspace.BookkeepingPattern
-	}
-	if pattern := keyspace.EntryPattern(key); pattern != "" {
-		return pattern
+	if k, ok := corralKey(key); ok {
+		return k.Pattern()
 	}
 	separators := ":"
 	if !strings.Contains(key, separators) {
@@ -51,7 +57,7 @@ func prefixOf(key string, segments int) string {
 // summarize groups keys by the longest prefix that enough of them share. now is on the keys' clock.
 func (s *Sample) summarize(keys expiries, now int64) {
 	s.Keys = len(keys)
-	groups := map[string][]int64{}
+	groups, bookkeeping := map[string][]int64{}, map[string]bool{}
 	for segments := maxSegments; segments >= 0; segments-- {
 		members := map[string][]string{}
 		for key := range keys {
@@ -64,8 +70,9 @@ func (s *Sample) summarize(keys expiries, now int64) {
 			}
 			for _, key := range group {
 				groups[prefix] = append(groups[prefix], keys[key])
-				if keyspace.IsEntry(key) || prefix == keyspace.BookkeepingPattern {
+				if k, ok := corralKey(key); ok {
 					s.corral++
+					bookkeeping[prefix] = k.Bookkeeping
 				}
 				delete(keys, key)
 			}
@@ -73,7 +80,9 @@ func (s *Sample) summarize(keys expiries, now int64) {
 	}
 	s.Prefixes = make([]Prefix, 0, len(groups))
 	for prefix, group := range groups {
-		s.Prefixes = append(s.Prefixes, measure(prefix, group, now))
+		p := measure(prefix, group, now)
+		p.bookkeeping = bookkeeping[prefix]
+		s.Prefixes = append(s.Prefixes, p)
 	}
 	slices.SortFunc(s.Prefixes, func(a, b Prefix) int { return cmp.Or(b.Keys-a.Keys, cmp.Compare(a.Prefix, b.Prefix)) })
 }

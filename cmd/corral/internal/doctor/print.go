@@ -77,6 +77,9 @@ func (r *Report) printTraffic(w io.Writer) {
 		return
 	}
 	rows := []string{"TIME\tHITS\tMISSES\tEXPIRED\tEVICTED\tKEYS\tHIT RATE"}
+	if r.servesCorral() {
+		rows[0] += ", WITH BOOKKEEPING"
+	}
 	for group := range slices.Chunk(r.Intervals, (len(r.Intervals)+maxIntervalRows-1)/maxIntervalRows) {
 		c, rate := total(group), "   -"
 		if c.reads() > 0 {

@@ -10,7 +10,7 @@ const (
 	Breakdown       Verdict = "breakdown"
 	Penetration     Verdict = "penetration"
 	AvalancheToCome Verdict = "avalanche_to_come"
-	// Inconclusive means that nothing was found, but a check could not be made.
+	// Inconclusive means that nothing was found, but a check could not be made or proves nothing.
 	Inconclusive Verdict = "inconclusive"
 	Healthy      Verdict = "healthy"
 )
@@ -57,6 +57,8 @@ type Counters struct {
 	Expired int64 `json:"expired"`
 	Evicted int64 `json:"evicted"`
 	Keys    int64 `json:"keys"`
+
+	calls calls
 }
 
 func (c Counters) reads() int64     { return c.Hits + c.Misses }
@@ -65,7 +67,7 @@ func (c Counters) hitRate() float64 { return float64(c.Hits) / float64(max(c.rea
 
 // add counts later events in, and takes their level of keys.
 func (c *Counters) add(later Counters) {
-	*c = Counters{c.Hits + later.Hits, c.Misses + later.Misses, c.Expired + later.Expired, c.Evicted + later.Evicted, later.Keys}
+	*c = Counters{c.Hits + later.Hits, c.Misses + later.Misses, c.Expired + later.Expired, c.Evicted + later.Evicted, later.Keys, c.calls.plus(later.calls)}
 }
 
 // Interval is one step of the watch.
@@ -89,7 +91,8 @@ type Sample struct {
 
 	scale    float64 // about how many keys each sampled one stands for
 	nullAges []int64 // of corral's nulls, in milliseconds; read only while reads miss
-	corral   int     // how many of them corral wrote
+	corral   int     // how many of the keys corral wrote
+	entries  entryCounts
 }
 
 // Prefix is the sampled keys that start alike. Times count from the end of the sampling.
@@ -103,6 +106,8 @@ type Prefix struct {
 	// Histogram counts expiries in equal steps from now until LastInMS.
 	Histogram []int `json:"histogram,omitempty"`
 	LastInMS  int64 `json:"last_in_ms"`
+
+	bookkeeping bool
 }
 
 // Queries is what MySQL's process list showed.

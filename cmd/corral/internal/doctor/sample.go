@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"strings"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -30,6 +31,8 @@ type nodeSample struct {
 
 	keys     expiries
 	nullAges []int64
+	entries  entryCounts
+	refused  int   // keys that an ACL hides
 	scanned  int64 // about how many keys SCAN passed over, matching or not
 	complete bool
 	err      error
@@ -48,6 +51,7 @@ func (ns nodes) sample(ctx context.Context, config Config, report *Report) *Samp
 
 	keys, sample := expiries{}, &Sample{Complete: true, scale: 1}
 	var scanned int64
+	refused := 0
 	for i, part := range parts {
 		if part.err != nil {
 			text, _ := config.Redis.Explain(part.err)
@@ -56,7 +60,12 @@ func (ns nodes) sample(ctx context.Context, config Config, report *Report) *Samp
 		maps.Copy(keys, part.keys)
 		scanned += part.scanned
 		sample.nullAges = append(sample.nullAges, part.nullAges...)
+		sample.entries.add(part.entries)
 		sample.Complete = sample.Complete && part.complete
+		refused += part.refused
+	}
+	if refused > 0 {
+		report.Skipped = append(report.Skipped, show.Count(refused)+" keys that this user may not read: --prefix or --match leaves them out.")
 	}
 	if scanned == 0 {
 		return nil
@@ -75,7 +84,7 @@ func (ns nodes) sample(ctx context.Context, config Config, report *Report) *Samp
 
 func (s *nodeSample) scan(ctx context.Context, client *redis.Client, match string, limit int, start time.Time) error {
 	s.keys = expiries{}
-	for cursor := uint64(0); len(s.keys) < limit && s.scanned < maxScanned && time.Since(start) < scanTime; {
+	for cursor := uint64(0); len(s.keys)+s.refused < limit && s.scanned < maxScanned && time.Since(start) < scanTime; {
 		keys, next, err := client.Scan(ctx, cursor, match, scanStep).Result()
 		if err != nil {
 			return err
@@ -85,7 +94,7 @@ func (s *nodeSample) scan(ctx context.Context, client *redis.Client, match strin
 		if err := s.readTTLs(ctx, client, wanted, start); err != nil {
 			return err
 		}
-		if err := s.readNulls(ctx, client, wanted); err != nil {
+		if err := s.readEntries(ctx, client, wanted); err != nil {
 			return err
 		}
 		cursor = next
@@ -108,6 +117,8 @@ func (s *nodeSample) readTTLs(ctx context.Context, client *redis.Client, keys []
 		ttl, err := reply.Int64()
 		switch {
 		case slotIsMoving(err):
+		case redis.IsPermissionError(err) && !strings.Contains(err.Error(), "command"):
+			s.refused++
 		case err != nil:
 			return err
 		case ttl == noTTL:

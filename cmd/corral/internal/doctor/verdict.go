@@ -5,7 +5,6 @@ import (
 	"slices"
 
 	"github.com/corral/corral/cmd/corral/internal/show"
-	"github.com/corral/corral/internal/keyspace"
 )
 
 // The thresholds of the verdicts. docs/cli.md states them.
@@ -49,10 +48,10 @@ func (r *Report) judge() {
 		r.Findings = []Finding{r.nothingFound()}
 	}
 	r.Verdict = r.Findings[0].Verdict
-	if r.Sample != nil && r.Sample.corral > 0 && total(r.Intervals).reads() > 0 {
-		r.Notes = append(r.Notes, "The hit rate is the server's, not corral's. Generation keys and fills count as hits, so it stays "+
-			"at 50% or more even if every read misses. Local-tier hits never reach Redis, so it can be that low when all is well. "+
-			"Stats has the true figures.")
+	if r.servesCorral() && total(r.Intervals).reads() > 0 {
+		r.Notes = append(r.Notes, "The hit rate is the server's, not a Loader's. Generation keys, heartbeats and other bookkeeping "+
+			"count as hits, and hits in a local tier do not count. A busy Loader or application can hide one that misses. "+
+			"Stats has each Loader's figures.")
 	}
 }
 
@@ -90,12 +89,12 @@ func (r *Report) avalanche() *Finding {
 	var worst *Finding
 	var deepest float64
 	earlier := Counters{}
-	for i, now := range r.Intervals {
-		usual := earlier
+	for i, interval := range r.Intervals {
+		usual, now := r.lookups(earlier), r.lookups(interval.Counters)
 		if usual.reads() < minReads {
-			usual = r.Before
+			usual = r.lookups(r.Before)
 		}
-		earlier.add(now.Counters)
+		earlier.add(interval.Counters)
 		fall := usual.hitRate() - now.hitRate()
 		if usual.reads() < minReads || now.reads() < minReads || fall < max(cliff, deepest) {
 			continue
@@ -104,7 +103,7 @@ func (r *Report) avalanche() *Finding {
 			deepest, worst = fall, &Finding{Verdict: Avalanche, Cures: avalancheCures,
 				Summary: fmt.Sprintf("the hit rate fell from %s to %s as %s", show.Percent(usual.hitRate()), show.Percent(now.hitRate()), loss),
 				Evidence: []string{fmt.Sprintf("%s of %s reads missed, %s into the watch.",
-					show.Count(now.Misses), show.Count(now.reads()), show.Span(now.EndMS))},
+					show.Count(now.Misses), show.Count(now.reads()), show.Span(interval.EndMS))},
 			}
 		}
 	}
@@ -143,7 +142,7 @@ func (r *Report) massLoss(i int) string {
 
 func (r *Report) refilling() *Finding {
 	third := len(r.Intervals) / 3
-	first, last := total(r.Intervals[:third]), total(r.Intervals[len(r.Intervals)-third:])
+	first, last := r.lookups(total(r.Intervals[:third])), r.lookups(total(r.Intervals[len(r.Intervals)-third:]))
 	gained := last.Keys - r.Before.Keys
 	if min(first.reads(), last.reads()) < minReads || last.hitRate()-first.hitRate() < cliff || gained < minKeys {
 		return nil
@@ -211,17 +210,22 @@ func (r *Report) avalancheToCome() *Finding {
 func (p Prefix) bunched(scale float64) bool {
 	peak, expiring := float64(p.Peak), float64(p.Keys-p.NoTTL)
 	share, even := peak/float64(p.Keys), expiring/max(1, float64(p.LastInMS)/1000)
-	return p.Prefix != keyspace.BookkeepingPattern && p.Peak >= minKeys && peak >= burst*even &&
+	return !p.bookkeeping && p.Peak >= minKeys && peak >= burst*even &&
 		(share >= largeShare || share >= smallShare && peak*scale >= manyKeys)
 }
+
+var tooFewReads = Finding{Verdict: Healthy, Summary: "Redis answers, but had too few reads to judge its hit rate"}
 
 func (r *Report) nothingFound() Finding {
 	if len(r.Skipped) > 0 {
 		return Finding{Verdict: Inconclusive, Summary: "nothing wrong was found, but not every check could run"}
 	}
+	if r.servesCorral() {
+		return r.judgeLoaders()
+	}
 	sum := total(r.Intervals)
 	if sum.reads() < minReads {
-		return Finding{Verdict: Healthy, Summary: "Redis answers, but had too few reads to judge its hit rate"}
+		return tooFewReads
 	}
 	return Finding{Verdict: Healthy, Summary: fmt.Sprintf("the hit rate is %s over %s reads", show.Percent(sum.hitRate()), show.Count(sum.reads()))}
 }

@@ -3,12 +3,9 @@ package inspect
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"strings"
+	"slices"
 	"time"
-
-	"github.com/redis/go-redis/v9"
 
 	"github.com/corral/corral/cmd/corral/internal/show"
 	"github.com/corral/corral/cmd/corral/internal/target"
@@ -16,11 +13,8 @@ import (
 	"github.com/corral/corral/internal/keyspace"
 )
 
-const (
-	// maxDecoded is the largest entry that is fetched. Sending more would stall the server.
-	maxDecoded   = 32 << 20
-	maxRedirects = 5
-)
+// maxDecoded is the largest entry that is fetched. Sending more would stall the server.
+const maxDecoded = 32 << 20
 
 // Kind says what a key holds.
 type Kind string
@@ -53,7 +47,9 @@ type Report struct {
 
 // Mutex is the state of an entry's lease.
 type Mutex struct {
-	Held        bool   `json:"held"`
+	Held bool `json:"held"`
+	// Revoked says that the holder's result will not be served.
+	Revoked     bool   `json:"revoked,omitempty"`
 	Token       string `json:"token,omitempty"`
 	LeaseEndsMS int64  `json:"lease_ends_ms,omitempty"`
 	Waiters     bool   `json:"waiters"`
@@ -65,9 +61,12 @@ type Mutex struct {
 
 // Record is the outcome of one load.
 type Record struct {
-	Kind  Kind   `json:"kind"`
-	Shape string `json:"shape"`
-	AgeMS int64  `json:"age_ms"`
+	Kind  Kind  `json:"kind"`
+	State State `json:"state"`
+	// Reason is why the state is Invalidated or Unknown.
+	Reason string `json:"reason,omitempty"`
+	Shape  string `json:"shape"`
+	AgeMS  int64  `json:"age_ms"`
 	// LogicalExpiryMS is when the TTL ends, and ServedUntilMS when the record stops being served (nil: never).
 	LogicalExpiryMS int64  `json:"logical_expiry_ms"`
 	ServedUntilMS   *int64 `json:"served_until_ms,omitempty"`
@@ -75,125 +74,133 @@ type Record struct {
 	Compressed      bool   `json:"compressed"`
 }
 
-// Key reads a key from the node that holds it. Space around the key is dropped unless such a key exists.
-func Key(ctx context.Context, to *target.Redis, key string) (*Report, error) {
-	r := &reader{to: to, client: to.Client(to.Addr())}
-	defer func() { r.client.Close() }()
-	report, err := r.describe(ctx, key)
-	if trimmed := strings.TrimSpace(key); err == nil && report.Kind == Absent && trimmed != key {
-		report, err = r.describe(ctx, trimmed)
+// Request says what to inspect.
+type Request struct {
+	Key string
+	// Prefix, unless empty, is the Loader's. Without it, it is told from the key.
+	Prefix string
+	// Tags are all of the key's tags, if the user knows them.
+	Tags []string
+}
+
+// Key reads a key from the node that holds it. The traces of pasting are dropped unless such a key exists.
+func Key(ctx context.Context, to *target.Redis, request Request) (*Report, error) {
+	r := newReader(to)
+	defer r.close()
+	report, err := r.describe(ctx, request)
+	// Under an ACL, a key in quotes is refused rather than absent.
+	if clean := target.Unpaste(request.Key); clean != request.Key && (err != nil || report.Kind == Absent) {
+		request.Key = clean
+		report, err = r.describe(ctx, request)
 	}
-	node := show.Text(r.client.Options().Addr, 100)
 	if err != nil {
-		text, _ := to.Explain(err)
-		return nil, errors.New(strings.TrimSpace(fmt.Sprintf("cannot read from Redis at %s: %s\n%s", node, text, to.TLSHint(err))))
+		return nil, to.Failure("read from", r.addr, err)
 	}
-	report.Node = node
 	return report, nil
 }
 
-// reader follows a Cluster's redirections, which spares it from knowing whether there is a Cluster.
-type reader struct {
-	to     *target.Redis
-	client *redis.Client
-	asking bool
-}
-
-func (r *reader) do(ctx context.Context, args ...any) (reply *redis.Cmd) {
-	for range maxRedirects {
-		reply = r.send(ctx, args)
-		if addr, moved := redis.IsMovedError(reply.Err()); moved {
-			r.follow(addr, false)
-		} else if addr, moving := redis.IsAskError(reply.Err()); moving {
-			r.follow(addr, true)
-		} else {
-			break
-		}
-	}
-	return reply
-}
-
-func (r *reader) send(ctx context.Context, args []any) *redis.Cmd {
-	if !r.asking {
-		return r.client.Do(ctx, args...)
-	}
-	pipe := r.client.Pipeline()
-	pipe.Do(ctx, "ASKING")
-	reply := pipe.Do(ctx, args...)
-	_, _ = pipe.Exec(ctx) // the reply has the error
-	return reply
-}
-
-func (r *reader) follow(addr string, asking bool) {
-	r.client.Close()
-	r.client, r.asking = r.to.Client(addr), asking
-}
-
-func (r *reader) describe(ctx context.Context, key string) (*Report, error) {
-	report := &Report{Key: show.Text(key, 500), Kind: Absent}
+func (r *reader) describe(ctx context.Context, request Request) (*Report, error) {
+	key := request.Key
 	redisType, err := r.do(ctx, "TYPE", key).Text()
 	if err != nil {
 		return nil, err
 	}
+	node := r.addr
+	absent := &Report{Key: show.Text(key, 500), Node: show.Text(node, 100), Kind: Absent}
 	ttl, err := r.do(ctx, "PTTL", key).Int64()
 	if err != nil || redisType == "none" || ttl < -1 {
-		return report, err
+		return absent, err
 	}
-	report.Kind, report.RedisType = Foreign, show.Text(redisType, 40)
+	report := &Report{Key: absent.Key, Node: absent.Node, RedisType: show.Text(redisType, 40)}
 	if ttl >= 0 {
 		report.PhysicalExpiryMS = &ttl
 	}
-	switch {
-	case keyspace.IsBookkeeping(key):
-		report.Kind = Bookkeeping
-	case keyspace.IsEntry(key):
-		report.Kind = Damaged // until it parses
-	}
+	readings := keyspace.Parse(key)
+	var space *keyspace.Space
+	report.Kind, space = r.identify(ctx, readings, request.Prefix)
 	if redisType != "string" {
 		return report, nil
 	}
 	report.Bytes, err = r.do(ctx, "STRLEN", key).Int64()
-	if err != nil || report.Kind != Damaged {
+	if err != nil || readings == nil || report.Kind == Bookkeeping {
 		return report, err
 	}
 	if report.Bytes > maxDecoded {
 		report.Kind = TooLarge
 		return report, nil
 	}
-	text, err := r.do(ctx, "GET", key).Text()
-	if errors.Is(err, redis.Nil) {
-		return &Report{Key: report.Key, Kind: Absent}, nil
+	text, err := r.get(ctx, key)
+	if text == "" && report.Bytes > 0 {
+		return absent, err
 	}
 	var e entry.Entry
-	if err == nil && e.Parse(text) == nil {
+	if e.Parse(text) == nil {
 		report.Bytes = int64(len(text))
-		report.decode(&e, time.Now().UnixMilli())
+		report.decode(ctx, &e, &checker{r, space, slices.Compact(slices.Sorted(slices.Values(request.Tags))), node})
 	}
 	return report, err
 }
 
-func (r *Report) decode(e *entry.Entry, now int64) {
+// identify returns what a key is unless it holds an entry, and its fleet if that can be told. A name
+// under a prefix could be any application's, so it counts as corral's only with more to go on.
+func (r *reader) identify(ctx context.Context, readings []keyspace.Key, prefix string) (Kind, *keyspace.Space) {
+	var only *keyspace.Space
+	for _, k := range readings {
+		if k.Bookkeeping {
+			return Bookkeeping, nil
+		}
+		space, err := keyspace.New(k.Prefix, k.Name)
+		if err != nil {
+			continue
+		}
+		if k.Prefix == prefix || r.do(ctx, "TYPE", space.Home("roster")).Val() == "hash" {
+			return Damaged, space
+		}
+		if len(readings) == 1 {
+			only = space
+		}
+	}
+	return Foreign, only
+}
+
+func (r *Report) decode(ctx context.Context, e *entry.Entry, c *checker) {
+	now := time.Now().UnixMilli()
 	r.Kind = Marker
 	r.Mutex = &Mutex{Held: e.Leased, Waiters: e.Waiters, Failures: int(e.Failures), ReplicaLagMS: max(0, e.ReplicaLagUntil-now)}
 	if e.Leased {
 		r.Kind, r.Mutex.Token, r.Mutex.LeaseEndsMS = Loading, fmt.Sprintf("%016x", e.Token), e.Until-now
+		r.Mutex.Revoked = c.checkStamp(ctx, e.Generation, e.Stamp).state == Invalidated
 	} else {
 		r.Mutex.NextTryMS = max(0, e.Until-now)
 	}
 	for _, stored := range e.Records() {
-		record := Record{
-			Kind: Value, Shape: fmt.Sprintf("%016x", stored.Shape), AgeMS: now - stored.LoadedAt,
-			LogicalExpiryMS: stored.Expires() - now, PayloadBytes: len(stored.Payload), Compressed: stored.Compressed,
-		}
-		if stored.Null {
-			record.Kind = Null
-		}
-		if stored.Stale < entry.Forever {
-			record.ServedUntilMS = new(record.LogicalExpiryMS + stored.Stale)
-		}
-		r.Records = append(r.Records, record)
+		r.Records = append(r.Records, describeRecord(&stored, now, c.checkRecord(ctx, &stored)))
 	}
 	if len(r.Records) > 0 {
 		r.Kind = r.Records[0].Kind
 	}
+}
+
+func describeRecord(stored *entry.Record, now int64, o objection) Record {
+	record := Record{
+		Kind: Value, Shape: fmt.Sprintf("%016x", stored.Shape), AgeMS: now - stored.LoadedAt,
+		LogicalExpiryMS: stored.Expires() - now, PayloadBytes: len(stored.Payload), Compressed: stored.Compressed,
+	}
+	if stored.Null {
+		record.Kind = Null
+	}
+	if stored.Stale < entry.Forever {
+		record.ServedUntilMS = new(record.LogicalExpiryMS + stored.Stale)
+	}
+	switch {
+	case o.state != Invalidated && record.ServedUntilMS != nil && *record.ServedUntilMS <= 0:
+		record.State = Expired
+	case o.state != "":
+		record.State, record.Reason = o.state, o.reason
+	case record.LogicalExpiryMS > 0:
+		record.State = Fresh
+	default:
+		record.State = Stale
+	}
+	return record
 }

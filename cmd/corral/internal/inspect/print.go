@@ -8,7 +8,7 @@ import (
 )
 
 var meanings = map[Kind]string{
-	Absent:      "absent: it was never cached, or has expired or been invalidated. An entry's key looks like corral:NAME:{}:KEY",
+	Absent:      "absent: it was never cached, or has expired or been invalidated. An entry's key is corral:NAME:{}:KEY, or PREFIXcorral:NAME:KEY",
 	Foreign:     "not corral's",
 	Bookkeeping: "corral's bookkeeping, not an entry",
 	Damaged:     "damaged, or of another format version: the next read is a miss and repairs it",
@@ -36,16 +36,13 @@ func (r *Report) Print(w io.Writer) {
 	}
 	for i, record := range r.Records {
 		if i > 0 {
-			line("Other shape", meanings[record.Kind]+", kept for instances whose value type differs")
+			line("Other shape", meanings[record.Kind]+", kept for the instances of another build")
 		}
 		record.print(line, i > 0)
 	}
 	line("Physical expiry", when(r.PhysicalExpiryMS))
 	if r.Mutex != nil {
 		r.Mutex.print(line)
-	}
-	if len(r.Records) > 0 {
-		line("Note", "Clear and InvalidateTags leave entries in Redis, and readers ignore them. That does not show here.")
 	}
 }
 
@@ -67,24 +64,33 @@ func (r *Record) print(line func(label, text string), nested bool) {
 		line(indent+"Age", show.Span(r.AgeMS))
 	}
 
-	var state string
-	switch {
-	case r.LogicalExpiryMS > 0:
-		state = "fresh"
-	case r.ServedUntilMS == nil:
-		state = "stale, and served until it is rebuilt"
-	case *r.ServedUntilMS > 0:
-		state = "stale, and served for " + show.Span(*r.ServedUntilMS) + " more while it is rebuilt"
-	default:
-		state = "expired: the next read reloads it"
+	line(indent+"Logical expiry", when(&r.LogicalExpiryMS)+" ("+r.state()+")")
+	if r.Reason != "" {
+		line(indent+"Reason", r.Reason)
 	}
-	line(indent+"Logical expiry", when(&r.LogicalExpiryMS)+" ("+state+")")
+}
+
+func (r *Record) state() string {
+	switch {
+	case r.State == Fresh:
+		return "fresh"
+	case r.State == Unknown:
+		return "unknown whether it is still served"
+	case r.State != Stale:
+		return string(r.State) + ": the next read reloads it"
+	case r.ServedUntilMS == nil:
+		return "stale, and served until it is rebuilt"
+	default:
+		return "stale, and served for " + show.Span(*r.ServedUntilMS) + " more while it is rebuilt"
+	}
 }
 
 func (m *Mutex) print(line func(label, text string)) {
 	switch {
 	case !m.Held:
 		line("Mutex", "free")
+	case m.Revoked:
+		line("Mutex", "revoked by Clear or InvalidateTags: the next load takes it over")
 	case m.LeaseEndsMS <= 0:
 		line("Mutex", "abandoned: the lease ended "+when(&m.LeaseEndsMS)+", and the next load takes it over")
 	case m.Waiters:
