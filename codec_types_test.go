@@ -128,6 +128,9 @@ func TestAProcessLearnsWhatAnAnyHolds(t *testing.T) {
 			}
 			all = append(all, info.Source)
 		}
+		if damaged := l.Stats().DamagedEntries; damaged > 0 {
+			t.Fatalf("%d entries were taken for damaged", damaged)
+		}
 		return all
 	}
 	if addr := os.Getenv(variable); addr != "" {

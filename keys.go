@@ -15,8 +15,8 @@ import (
 
 const maxTags = 64
 
-// WithKeyFunc sets the text of a key in Redis. Strings, integers, UUIDs, text marshalers and flat
-// structs need none. Two keys with one text share an entry, and every Loader and Invalidator of the
+// WithKeyFunc sets the text of a key in Redis. No key type needs one: it is for choosing the
+// text yourself. Two keys with one text share an entry, and every Loader and Invalidator of the
 // name must use the same function. It is also called with a few made-up keys, to compare spellings.
 func WithKeyFunc[V any, K comparable](text func(K) string) Option[K, V] {
 	return option("WithKeyFunc", func(c *config) {

@@ -10,6 +10,7 @@ import (
 	"github.com/corral/corral/internal/flight"
 	"github.com/corral/corral/internal/meter"
 	"github.com/corral/corral/internal/tasks"
+	"github.com/corral/corral/internal/value"
 )
 
 const maxBatchSize = 10_000
@@ -157,7 +158,9 @@ func (s *source[K, V]) decode(key K, record *entry.Record, now int64, into *shar
 		return s.lifetimes.deadlines(record, Lifetime{}, now), true
 	}
 	if err := s.codec.decodeRecord(record, into); err != nil {
-		s.meter.DamagedEntry(err)
+		if !errors.Is(err, value.ErrUnknownType) { // that is a miss, and the load will teach the type
+			s.meter.DamagedEntry(err)
+		}
 		return flight.Deadlines{}, false
 	}
 	if s.lifetimeOf == nil {
