@@ -177,6 +177,8 @@ func (*faulty) UnmarshalText([]byte) error { panic("unmarshal went wrong") }
 type money struct{ cents int64 }
 
 // private has only unexported fields.
+//
+//nolint:unused // randomize sets them
 type private struct {
 	lock    sync.Mutex
 	price   money
@@ -216,5 +218,5 @@ type everything struct {
 	Invoice  invoice
 	Labels   labels
 	Nothings []struct{}
-	private  private
+	private  *private
 }

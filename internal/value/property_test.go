@@ -188,7 +188,7 @@ func FuzzDecode(f *testing.F) {
 		v := generate(seed)
 		f.Add(encoded(f, all, v))
 		f.Add(encoded(f, loose, any(v.Loose)))
-		f.Add(encoded(f, loose, any(&v.private)))
+		f.Add(encoded(f, loose, any(v.private)))
 	}
 	f.Add(encoded(f, all, everything{}))
 	f.Add(encoded(f, loose, any([]any{time.Unix(1, 1).In(time.FixedZone("X", 60)), time.Unix(1, 1), sampleDocument().Extra})))

@@ -43,7 +43,7 @@ func (wrapper) MarshalText() ([]byte, error) { return nil, nil }
 func (*wrapper) UnmarshalText([]byte) error  { return nil }
 
 func TestTypesThatCannotBeCarriedAreRefused(t *testing.T) {
-	type address struct{ format func() }
+	type address struct{ Format func() }
 	type account struct {
 		Owners            map[string][]*address
 		Billing, Shipping address
@@ -51,7 +51,7 @@ func TestTypesThatCannotBeCarriedAreRefused(t *testing.T) {
 	}
 	type file os.File
 	for name, test := range map[string]func(*testing.T){
-		"every field": refused[account]("account.Owners[][].format is a func", "account.Billing.format", "account.Shipping.format",
+		"every field": refused[account]("account.Owners[][].Format is a func", "account.Billing.Format", "account.Shipping.Format",
 			"account.Err is an interface"),
 		"channel":        refused[[]chan int]("value[] is a chan"),
 		"pointer keys":   refused[map[*int]chan int]("keys (*int)", "value[] is a chan"),
