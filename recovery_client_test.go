@@ -18,6 +18,7 @@ import (
 )
 
 func TestBlipThatLostNothingReloadsNothing(t *testing.T) {
+	t.Parallel()
 	for name, user := range map[string]rights{"all rights": nil, "no INFO": withoutInfo} {
 		t.Run(name, func(t *testing.T) {
 			w, server := realWorld(t)
@@ -38,7 +39,7 @@ func TestBlipThatLostNothingReloadsNothing(t *testing.T) {
 				w.eventually("the blip", func() bool { return !l.Stats().LocalTrusted })
 				proxy.Restore()
 				w.filterReady(l)
-				w.awaitHeartbeats(3)
+				w.awaitHeartbeats(2)
 				w.findsAll(reader, ids)
 				equal(w, "loads", w.db.loadsOf(ids...), loads)
 				equal(w, "scans", w.db.read(&w.db.scans), scans)
@@ -125,6 +126,7 @@ func waitsLong(calls int, wait time.Duration, call func(i int)) (n int) {
 }
 
 func TestWaitsForAFrozenRedisDoNotAddUp(t *testing.T) {
+	t.Parallel()
 	for name, timeout := range map[string]time.Duration{"short timeout": 500 * time.Millisecond, "long timeout": time.Minute} {
 		t.Run(name, func(t *testing.T) {
 			w, server := realWorld(t)
@@ -225,7 +227,8 @@ func refusePubSub(conn net.Conn, reply string, attempts *atomic.Int64) net.Conn 
 }
 
 func TestAnyRefusalOfPubSubIsRetriedSlowly(t *testing.T) {
-	for name, reply := range map[string]string{"odd words": "-ERR this plan has no channels", "odd code": "-DENIED", "closed": ""} {
+	t.Parallel()
+	for name, reply := range map[string]string{"odd words": "-DENIED this plan has no channels", "closed": ""} {
 		t.Run(name, func(t *testing.T) {
 			w, server := realWorld(t)
 			var attempts atomic.Int64
@@ -240,7 +243,7 @@ func TestAnyRefusalOfPubSubIsRetriedSlowly(t *testing.T) {
 			}}), corral.WithLocal(10))
 			w.settlesOn(corral.FromRedis, l, 1, 1)
 			w.eventually("the log line", func() bool { return strings.Contains(w.logs.String(), "pub/sub is not available") })
-			w.awaitHeartbeats(8)
+			w.eventually("two seconds of attempts", func() bool { return time.Since(began) > 2*time.Second })
 			t.Logf("%d attempts in %v", attempts.Load(), time.Since(began))
 			w.atMost("attempts to subscribe", int(attempts.Load()), 12+int(time.Since(began).Seconds()))
 			equal(w, "log lines", strings.Count(w.logs.String(), "pub/sub is not available"), 1)

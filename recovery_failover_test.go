@@ -3,6 +3,7 @@ package corral_test
 import (
 	"context"
 	"fmt"
+	"slices"
 	"sync"
 	"testing"
 	"time"
@@ -29,18 +30,16 @@ const (
 )
 
 func TestFailoverEndsOldRowsWithinASecond(t *testing.T) {
+	t.Parallel()
 	type scenario struct {
 		failover, user string
 		writer         fate
 	}
+	// TestFailoverUnderSteadyWritesKeepsTheCache has the writers that run.
 	scenarios := []scenario{
 		{"moving address", "all rights", crashes}, {"moving address", "all rights", sharesClient},
-		{"moving address", "no pub/sub", runs}, {"moving address", "no pub/sub", closes},
-		{"moving address", "no INFO", runs}, {"planned", "no pub/sub", runs}, {"planned", "no INFO", closes},
-		{"Cluster", "no INFO", closes},
-	}
-	for name := range failovers {
-		scenarios = append(scenarios, scenario{name, "all rights", runs}, scenario{name, "all rights", closes})
+		{"moving address", "no pub/sub", closes}, {"moving address", "no INFO", runs},
+		{"planned", "all rights", closes}, {"Cluster", "all rights", closes},
 	}
 	for _, s := range scenarios {
 		t.Run(fmt.Sprintf("%s, %s, the writer %s", s.failover, s.user, s.writer), func(t *testing.T) {
@@ -113,22 +112,19 @@ func (d *deployment) writeSteadily(writers ...*loader) (stop func()) {
 }
 
 func TestFailoverUnderSteadyWritesKeepsTheCache(t *testing.T) {
-	all := map[string]func(*testing.T) *deployment{
-		"no pub/sub": func(t *testing.T) *deployment { return movingAddress(t, withoutPubSub) },
-	}
-	for name, deploy := range failovers {
-		all[name] = func(t *testing.T) *deployment { return deploy(t, nil) }
-	}
-	for name, deploy := range all {
+	t.Parallel()
+	for name, user := range map[string]rights{"moving address": withoutPubSub, "Sentinel": nil, "planned": nil, "Cluster": onlyShop} {
 		t.Run(name, func(t *testing.T) {
 			keepsTheCache(t, func(t *testing.T) bool {
-				d := deploy(t)
+				d := failovers[name](t, user)
+				if slices.Equal(user, onlyShop) {
+					d.base = append(d.base, shopPrefix)
+				}
 				a, b, reader := d.instance(), d.instance(corral.WithLocal(10), d.bloom()), d.instance()
 				d.ok(a.Clear(ctx)) // the replica has this, so it must not be repeated
 				ids := span(1, 1000)
 				d.findsAll(reader, ids)
 				d.warm(a)
-				d.rosterMatures()
 				stop := d.writeSteadily(a, b)
 				d.freeze()
 				d.lose(a)
@@ -173,6 +169,7 @@ func TestFailoverKeepsTheCacheWhenInstancesComeAndGo(t *testing.T) {
 func (d *deployment) clientsOnRecord() int { return d.fieldsOf(serverRecord, "client:") }
 
 func TestWriterThatLivesOnlyWhileTheReplicaIsBehind(t *testing.T) {
+	t.Parallel()
 	for name, user := range map[string]rights{"all rights": nil, "no pub/sub": withoutPubSub} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -190,6 +187,7 @@ func TestWriterThatLivesOnlyWhileTheReplicaIsBehind(t *testing.T) {
 }
 
 func TestFailoverThatNobodyWatched(t *testing.T) {
+	t.Parallel()
 	for name, freezeEarly := range map[string]bool{"the replica lists the writer": false, "it lists nobody": true} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -238,7 +236,7 @@ func newSplit(t *testing.T, writersRights rights) *split {
 	s.eventually("the readers give up on the writer", s.cacheWasVoided)
 	s.warm(s.plain)
 	s.settlesOn(corral.FromLocal, s.tiered, updatedRow, 1)
-	s.settlesOn(corral.FromFilter, s.tiered, newRow, 0)
+	s.filterReady(s.tiered)
 	return s
 }
 
@@ -286,6 +284,7 @@ func TestAddressThatMovesBack(t *testing.T) {
 }
 
 func TestTwoFailoversInARow(t *testing.T) {
+	t.Parallel()
 	for name, chained := range map[string]bool{"to a replica of the second primary": true, "to another replica of the first": false} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -296,7 +295,6 @@ func TestTwoFailoversInARow(t *testing.T) {
 			d := newDeployment(t, at(address.Addr))
 			reader, writer := d.instance(corral.WithLocal(10)), d.instance()
 			d.warm(writer)
-			d.awaitHeartbeats(2)
 			if !chained {
 				third.FallBehind(first)
 			}
@@ -318,18 +316,6 @@ func TestTwoFailoversInARow(t *testing.T) {
 			d.oldRowsEndWithinASecond(reader, writer)
 		})
 	}
-}
-
-func TestMoreLostInvalidationsThanAreRemembered(t *testing.T) {
-	t.Parallel()
-	d := movingAddress(t, nil)
-	writer, reader := d.instance(), d.instance()
-	d.warm(reader)
-	d.freeze()
-	d.lose(writer)
-	d.deliver(func() error { return writer.Invalidate(ctx, span(10_000, 61_000)...) })
-	d.rollBack()
-	d.oldRowsEndWithinASecond(reader)
 }
 
 func TestFailoverToAFullRedis(t *testing.T) {

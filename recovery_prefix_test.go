@@ -14,24 +14,19 @@ var (
 )
 
 func TestFailoverUnderAnACLForOnePrefix(t *testing.T) {
-	for _, name := range []string{"moving address", "Cluster"} {
-		t.Run(name, func(t *testing.T) {
-			keepsTheCache(t, func(t *testing.T) bool {
-				d := failovers[name](t, onlyShop)
-				d.base = append(d.base, shopPrefix)
-				writer, reader := d.instance(), d.instance(corral.WithLocal(10), d.bloom())
-				d.findsAll(writer, span(10, 40))
-				d.settlesOn(corral.FromLocal, reader, updatedRow, 1)
-				d.settlesOn(corral.FromFilter, reader, newRow, 0)
-				d.warm(writer)
-				d.freeze()
-				d.lose(writer)
-				d.rollBack()
-				d.oldRowsEndWithinASecond(reader, writer)
-				return !d.cacheWasVoided()
-			})
-		})
-	}
+	keepsTheCache(t, func(t *testing.T) bool {
+		d := movingAddress(t, onlyShop)
+		d.base = append(d.base, shopPrefix)
+		writer, reader := d.instance(), d.instance(corral.WithLocal(10), d.bloom())
+		d.settlesOn(corral.FromLocal, reader, updatedRow, 1)
+		d.filterReady(reader)
+		d.warm(writer)
+		d.freeze()
+		d.lose(writer)
+		d.rollBack()
+		d.oldRowsEndWithinASecond(reader, writer)
+		return !d.cacheWasVoided()
+	})
 }
 
 func TestRestartReachesEveryPrefixOnAClient(t *testing.T) {

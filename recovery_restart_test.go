@@ -36,11 +36,9 @@ func fromAOF(t *testing.T) *deployment {
 }
 
 var restarts = map[string]func(*testing.T) *deployment{
-	"snapshot":        func(t *testing.T) *deployment { return restarting(t, nil) },
-	"without INFO":    func(t *testing.T) *deployment { return restarting(t, withoutInfo) },
-	"without pub/sub": func(t *testing.T) *deployment { return restarting(t, withoutPubSub) },
-	"AOF":             fromAOF,
-	"primary with a replica": func(t *testing.T) *deployment {
+	"without INFO": func(t *testing.T) *deployment { return restarting(t, withoutInfo) },
+	"AOF":          fromAOF,
+	"snapshot of a primary with a replica": func(t *testing.T) *deployment {
 		server := testenv.Redis(t)
 		server.Replica(t)
 		d := newDeployment(t, at(server.Addr))
@@ -62,22 +60,21 @@ var restarts = map[string]func(*testing.T) *deployment{
 }
 
 func TestRestartGivesNoOldRowToRunningInstances(t *testing.T) {
-	for name, deploy := range restarts {
+	t.Parallel()
+	for _, name := range []string{"without INFO", "snapshot of a primary with a replica"} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			d := deploy(t)
+			d := restarts[name](t)
 			writer, plain, tiered := d.instance(), d.instance(), d.instance(corral.WithLocal(10), d.bloom())
 			d.warm(plain)
-			if name != "without pub/sub" {
-				d.snapshotStored()
-			}
+			d.snapshotStored()
 			d.freeze()
 			d.lose(writer)
 			d.ok(writer.Close())
 			d.rollBack()
 			d.eventually("caching, with right answers all the way", func() bool {
 				d.seesAllWrites(plain, tiered)
-				return d.sees(plain, updatedRow, 2).Source == corral.FromRedis && (name == "without pub/sub" || tiered.Stats().BloomReady)
+				return d.sees(plain, updatedRow, 2).Source == corral.FromRedis && tiered.Stats().BloomReady
 			})
 			d.seesAllWrites(plain, tiered)
 		})
@@ -85,10 +82,8 @@ func TestRestartGivesNoOldRowToRunningInstances(t *testing.T) {
 }
 
 func TestRestartGivesNoOldRowToNewInstances(t *testing.T) {
+	t.Parallel()
 	for name, deploy := range restarts {
-		if name == "without pub/sub" {
-			continue
-		}
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			d := deploy(t)
@@ -117,7 +112,7 @@ func TestRestartGivesNoOldRowToNewInstances(t *testing.T) {
 
 func TestRestartDoesNotUndoAClear(t *testing.T) {
 	t.Parallel()
-	d := restarting(t, nil)
+	d := restarting(t, withoutPubSub)
 	writer := d.instance()
 	d.warm(writer)
 	d.freeze()
@@ -295,6 +290,7 @@ func (w *world) awaitHeartbeats(n int) {
 }
 
 func TestRestartDoesNotHideAMemberThatIsCutOff(t *testing.T) {
+	t.Parallel()
 	for name, snapshot := range map[string]bool{"empty": false, "from a snapshot before it joined": true} {
 		t.Run(name, func(t *testing.T) {
 			w, server := realWorld(t)

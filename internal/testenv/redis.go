@@ -65,6 +65,7 @@ func (s *RedisServer) Save() { s.mustDo("SAVE") }
 func (s *RedisServer) Replica(tb testing.TB) *RedisServer {
 	tb.Helper()
 	replica := Redis(tb)
+	s.mustDo("CONFIG", "SET", "repl-diskless-sync", "no") // which holds back the first writes for up to a second
 	replica.mustDo("REPLICAOF", host, s.port)
 	must(tb, replica.awaitReply("master_link_status:up", "INFO", "replication"))
 	must(tb, s.awaitReply(fmt.Sprintf("port=%s,state=online", replica.port), "INFO", "replication"))
