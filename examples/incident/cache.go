@@ -77,7 +77,8 @@ var common = corral.WithLogger(slog.New(&warnings{Handler: slog.DiscardHandler})
 // withCorral is a Loader with these options, and the defaults otherwise.
 func withCorral(options ...option) design {
 	return func(rdb *redis.Client, name string, repo *repository) (cache, error) {
-		return corral.New(rdb, name, repo.Policy, append([]option{common}, options...)...)
+		prefix := corral.WithPrefix(name + "/") // for the keys that corral keeps for a whole client
+		return corral.New(rdb, name, repo.Policy, append([]option{common, prefix}, options...)...)
 	}
 }
 

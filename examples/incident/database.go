@@ -8,7 +8,7 @@ import (
 	"time"
 )
 
-// Policy is the cached row. Regions are numbered from 1.
+// Policy is the cached row. Regions are numbered from 1, but for editedRegion.
 type Policy struct {
 	Region      int64
 	BasisPoints int
@@ -20,6 +20,8 @@ func policyOf(region int64) Policy { return Policy{region, 500 + int(region)} }
 type database interface {
 	// query returns the rows that exist, and takes at least cost.
 	query(ctx context.Context, ids []int64, cost time.Duration) (map[int64]Policy, error)
+	// setRate changes the policy of editedRegion.
+	setRate(ctx context.Context, basisPoints int) error
 	// queries returns a running count of queries.
 	queries(ctx context.Context) (int, error)
 	describe() string
@@ -27,17 +29,28 @@ type database interface {
 }
 
 // standIn is the database of a run without MySQL.
-type standIn struct{ count atomic.Int64 }
+type standIn struct {
+	count  atomic.Int64
+	edited atomic.Pointer[Policy]
+}
 
 func (d *standIn) query(ctx context.Context, ids []int64, cost time.Duration) (map[int64]Policy, error) {
 	d.count.Add(1)
 	rows := map[int64]Policy{}
 	for _, id := range ids {
-		if id >= 1 && id <= regions {
+		switch edited := d.edited.Load(); {
+		case id == editedRegion && edited != nil:
+			rows[id] = *edited
+		case id >= editedRegion && id <= regions:
 			rows[id] = policyOf(id)
 		}
 	}
 	return rows, sleep(ctx, cost)
+}
+
+func (d *standIn) setRate(_ context.Context, basisPoints int) error {
+	d.edited.Store(&Policy{editedRegion, basisPoints})
+	return nil
 }
 
 func (d *standIn) queries(context.Context) (int, error) { return int(d.count.Load()), nil }

@@ -59,14 +59,11 @@ func flood(ids []int64) func(*fleet, context.Context) (flooded, error) {
 // floodFiltered is flood, once every instance has its Bloom filter.
 func floodFiltered(ids []int64) func(*fleet, context.Context) (flooded, error) {
 	return func(f *fleet, ctx context.Context) (flooded, error) {
-		deadline := time.Now().Add(30 * time.Second)
-		for slices.ContainsFunc(f.caches, func(c cache) bool { return !c.Stats().BloomReady }) {
-			if time.Now().After(deadline) {
-				return flooded{}, errors.New("the Bloom filter was not ready after 30 s")
-			}
-			if err := sleep(ctx, 10*time.Millisecond); err != nil {
-				return flooded{}, err
-			}
+		err := await(ctx, "the Bloom filter", func() (bool, error) {
+			return !slices.ContainsFunc(f.caches, func(c cache) bool { return !c.Stats().BloomReady }), nil
+		})
+		if err != nil {
+			return flooded{}, err
 		}
 		return flood(ids)(f, ctx)
 	}

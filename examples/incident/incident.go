@@ -20,6 +20,7 @@ type findings struct {
 	bloomFlood                     flooded
 	naiveExpiring, corralExpiring  int
 	rebuildByGet, rebuildByGetMany int
+	audited                        forgotten
 }
 
 func (s *stage) incident(ctx context.Context, out io.Writer) (r findings, err error) {
@@ -27,17 +28,10 @@ func (s *stage) incident(ctx context.Context, out io.Writer) (r findings, err er
 	fmt.Fprintf(out, "Only corral gets: its defaults and WithJitter(%v), which spreads these TTLs over %v; the default\n"+
 		"spreads an hour's over 6m. It has no local tier and no batch function here.\n\n",
 		replayJitter, time.Duration(replayJitter*float64(s.ttl)))
-	fmt.Fprintf(out, "Replaying with naive cache-aside (%d s)...\n", s.seconds)
-	r.naive, err = measure(ctx, s, naive(s.ttl), (*fleet).replay)
+	r.audited, err = s.auditForgottenWrite(ctx, func() error { return s.avalanche(ctx, out, &r) })
 	if err != nil {
 		return r, err
 	}
-	fmt.Fprintf(out, "Replaying with corral (%d s)...\n\n", s.seconds)
-	r.corral, err = measure(ctx, s, withCorral(corral.WithTTL(s.ttl), corral.WithJitter(replayJitter)), (*fleet).replay)
-	if err != nil {
-		return r, err
-	}
-	printChart(out, r.naive, r.corral)
 
 	fmt.Fprintf(out, "\nFlooding with random ids that do not exist, from %d callers...\n\n", floodCallers)
 	hour := corral.WithTTL(time.Hour)
@@ -73,6 +67,22 @@ func (s *stage) incident(ctx context.Context, out io.Writer) (r findings, err er
 	if err != nil {
 		return r, err
 	}
-	printTargets(out, r)
+	printSummary(out, r)
+	printAudited(out, r.audited)
 	return r, nil
+}
+
+func (s *stage) avalanche(ctx context.Context, out io.Writer, r *findings) (err error) {
+	fmt.Fprintf(out, "Replaying with naive cache-aside (%d s)...\n", s.seconds)
+	r.naive, err = measure(ctx, s, naive(s.ttl), (*fleet).replay)
+	if err != nil {
+		return err
+	}
+	fmt.Fprintf(out, "Replaying with corral (%d s)...\n\n", s.seconds)
+	r.corral, err = measure(ctx, s, withCorral(corral.WithTTL(s.ttl), corral.WithJitter(replayJitter)), (*fleet).replay)
+	if err != nil {
+		return err
+	}
+	printChart(out, r.naive, r.corral)
+	return nil
 }

@@ -43,6 +43,7 @@ func onRealServers(t *testing.T) plan {
 }
 
 func TestIncidentOnRealServers(t *testing.T) {
+	t.Parallel()
 	s, err := openStage(t.Context(), onRealServers(t))
 	if err != nil {
 		t.Fatal(err)
@@ -73,9 +74,27 @@ func TestIncidentOnRealServers(t *testing.T) {
 			t.Errorf("%s: %d, want %d to %d", c.what, c.got, c.from, c.to)
 		}
 	}
-	if !strings.Contains(out.String(), "untested") {
-		t.Error("a flood smaller than the limit on nulls is passed off as a test of it")
+	checkAudited(t, r.audited)
+}
+
+func checkAudited(t *testing.T, w forgotten) {
+	t.Helper()
+	if w.readAtOnce == w.written || w.readLater != w.written || w.repairedAfter == 0 || !strings.Contains(w.log, "BasisPoints") {
+		t.Errorf("the write without Invalidate: %+v", w)
 	}
+}
+
+func TestAuditOnStandIns(t *testing.T) {
+	t.Parallel()
+	s, err := openStage(t.Context(), short)
+	if err != nil {
+		t.Fatal(err)
+	}
+	w, err := s.auditForgottenWrite(t.Context(), func() error { return nil })
+	if closeErr := s.close(); err != nil || closeErr != nil {
+		t.Fatal(err, closeErr)
+	}
+	checkAudited(t, w)
 }
 
 // interrupter cancels a run when it prints a word.

@@ -1,7 +1,8 @@
 // Incident replays a cache avalanche, first with naive cache-aside and then with corral.
 //
 // A tax service on 8 instances caches 300 regional policies, all written in the same second with one
-// TTL. They expire together at peak, and later someone floods it with ids that do not exist.
+// TTL. They expire together at peak, and later someone floods it with ids that do not exist. A write
+// that skips Invalidate is found by the audit.
 package main
 
 import (

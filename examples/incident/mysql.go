@@ -46,11 +46,11 @@ func openMySQL(ctx context.Context, dsn, table string) (*mysqlTable, error) {
 		return nil, fmt.Errorf("creating a table: %w", err)
 	}
 	var values []any
-	for region := range int64(regions) {
-		policy := policyOf(region + 1)
+	for region := range int64(regions + 1) {
+		policy := policyOf(region)
 		values = append(values, policy.Region, policy.BasisPoints)
 	}
-	if _, err := t.db.ExecContext(ctx, "INSERT INTO "+table+" VALUES (?, ?)"+strings.Repeat(", (?, ?)", regions-1), values...); err != nil {
+	if _, err := t.db.ExecContext(ctx, "INSERT INTO "+table+" VALUES (?, ?)"+strings.Repeat(", (?, ?)", regions), values...); err != nil {
 		return nil, errors.Join(fmt.Errorf("filling the table: %w", err), t.close(ctx))
 	}
 	return t, nil
@@ -77,6 +77,11 @@ func (t *mysqlTable) query(ctx context.Context, ids []int64, cost time.Duration)
 		policies[p.Region] = p
 	}
 	return policies, rows.Err()
+}
+
+func (t *mysqlTable) setRate(ctx context.Context, basisPoints int) error {
+	_, err := t.db.ExecContext(ctx, "UPDATE "+t.name+" SET basis_points = ? WHERE region = ?", basisPoints, editedRegion)
+	return err
 }
 
 func (t *mysqlTable) queries(ctx context.Context) (count int, err error) {

@@ -13,10 +13,7 @@ import (
 	"time"
 )
 
-const (
-	barWidth = 14
-	maxNulls = 100_000
-)
+const barWidth = 14
 
 // warnings prints each of the Loaders' warnings once, not once for each instance.
 type warnings struct {
@@ -90,32 +87,24 @@ func printFloods(out io.Writer, labels []string, floods ...flooded) {
 	table.Flush()
 }
 
-func printTargets(out io.Writer, r findings) {
+func printSummary(out io.Writer, r findings) {
 	table := newTable(out)
-	defer table.Flush()
-	row := func(verdict, target, format string, args ...any) {
-		fmt.Fprintf(table, "%s\t%s\t%s\n", verdict, target, fmt.Sprintf(format, args...))
+	fmt.Fprintln(table, "\n\tnaive\tcorral")
+	row := func(label string, naive, corral int) {
+		fmt.Fprintf(table, "%s\t%s\t%s\n", label, commas(naive), commas(corral))
 	}
-	verdict := map[bool]string{true: "met", false: "MISSED"}
+	row("queries in the busiest second", r.naive.peak, r.corral.peak)
+	row("most copies of one query at once", r.naive.total.mostCopies, r.corral.total.mostCopies)
+	row("most keys that expire in one second (1 h TTL, default jitter)", r.naiveExpiring, r.corralExpiring)
+	table.Flush()
+	fmt.Fprintf(out, "\nWith a batch function, %d cold keys cost %d queries for %s Gets at once, and %d for %d GetManys.\n",
+		regions, r.rebuildByGet, commas(regions*instances), r.rebuildByGetMany, instances)
+}
 
-	row("\n", "target", "measured")
-	row(verdict[r.corral.total.mostCopies == 1], "one query at a time for each key",
-		"%d (naive: %d)", r.corral.total.mostCopies, r.naive.total.mostCopies)
-	drop := 1 - float64(r.corral.peak)/float64(max(r.naive.peak, 1))
-	row(verdict[drop >= 0.9], "peak query rate down at least 90%",
-		"%s (%s to %s a second)", percent(drop, 1), commas(r.naive.peak), commas(r.corral.peak))
-	row(verdict[r.corralExpiring <= 8], "1 h TTL, default jitter: at most 8 expire in a second",
-		"%d of %d (naive: %d)", r.corralExpiring, regions, r.naiveExpiring)
-	row(verdict[r.bloomFlood.share() < 0.005], "Bloom on: under 0.5% of random ids reach the database",
-		"%s of %s", percent(r.bloomFlood.share(), 2), commas(r.bloomFlood.ids))
-	nulls, hint := verdict[r.nullFlood.mostNulls <= maxNulls], ""
-	if r.nullFlood.ids <= maxNulls {
-		nulls, hint = "untested", " (too few: use -full)"
-	}
-	row(nulls, "Bloom off: at most 100,000 nulls in Redis",
-		"%s from %s ids%s", commas(r.nullFlood.mostNulls), commas(r.nullFlood.ids), hint)
-	row(verdict[max(r.rebuildByGet, r.rebuildByGetMany) <= 30], "batch function: 300 keys rebuilt in at most 30 queries",
-		"%d by %s Gets at once, %d by %d GetManys", r.rebuildByGet, commas(regions*instances), r.rebuildByGetMany, instances)
+func printAudited(out io.Writer, w forgotten) {
+	fmt.Fprintf(out, "\nMeanwhile, someone set a cached rate to %d in the database, and did not call Invalidate.\n"+
+		"The next read gave %d, with an hour to live. After %.1f s, WithAudit(1) logged:\n  %sReads then gave %d.\n",
+		w.written, w.readAtOnce, w.repairedAfter.Seconds(), w.log, w.readLater)
 }
 
 func commas(n int) string {
