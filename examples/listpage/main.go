@@ -1,5 +1,5 @@
-// Listpage caches a page as a list of ids, and each row on its own. A change to a row then touches no
-// page, and a change to a list reloads only the rows that are new to it.
+// Listpage caches a page that is built from cached rows. Invalidating a row also invalidates the pages
+// that show it, and a page that is loaded again queries only the rows that are not cached.
 package main
 
 import (
@@ -22,27 +22,33 @@ type pageKey struct {
 
 type roster struct {
 	db    *demo.DB
-	pages *corral.Loader[pageKey, []int64]
+	pages *corral.Loader[pageKey, []demo.User]
 	users *corral.Loader[int64, demo.User]
 }
 
-// Page returns one page of a team, in at most two queries.
-func (r *roster) Page(ctx context.Context, team string, page int) ([]demo.User, error) {
-	ids, err := r.pages.Get(ctx, pageKey{team, page})
+// loadPage makes at most two queries.
+func (r *roster) loadPage(ctx context.Context, key pageKey) ([]demo.User, error) {
+	ids, err := r.db.TeamIDs(ctx, key.Team, key.Page*pageSize, pageSize)
 	if err != nil {
 		return nil, err
 	}
-	byID, err := r.users.GetMany(ctx, ids)
+	byID, err := r.users.GetMany(ctx, ids) // the page now depends on these rows
 	if err != nil {
 		return nil, err
 	}
 	var users []demo.User
 	for _, id := range ids {
-		if user, ok := byID[id]; ok && user.Team == team { // it may have just left
+		if user, ok := byID[id]; ok && user.Team == key.Team { // it may have just left
 			users = append(users, user)
 		}
 	}
 	return users, nil
+}
+
+// SetEmail need not know which pages show the user.
+func (r *roster) SetEmail(ctx context.Context, id int64, email string) error {
+	_, err := r.db.Update(ctx, id, func(u *demo.User) { u.Email = email })
+	return errors.Join(err, r.users.Invalidate(ctx, id))
 }
 
 // Move puts a user in another team, which shifts every page of both.
@@ -63,22 +69,23 @@ func run(ctx context.Context, rdb redis.UniversalClient, db *demo.DB) error {
 	}
 	defer users.Close()
 
-	loadPage := func(ctx context.Context, key pageKey) ([]int64, error) {
-		return db.TeamIDs(ctx, key.Team, key.Page*pageSize, pageSize)
-	}
-	pages, err := corral.New(rdb, "team-page", loadPage,
-		corral.WithTags[[]int64](func(key pageKey) []string { return []string{key.Team} }),
+	r := &roster{db: db, users: users}
+	r.pages, err = corral.New(rdb, "team-page", r.loadPage,
+		corral.WithTags[[]demo.User](func(key pageKey) []string { return []string{key.Team} }),
 	)
 	if err != nil {
 		return err
 	}
-	defer pages.Close()
+	defer r.pages.Close()
 
-	r := &roster{db, pages, users}
 	show := func(when string) error {
-		page, err := r.Page(ctx, "red", 0)
+		page, err := r.pages.Get(ctx, pageKey{"red", 0})
 		fmt.Printf("%s: %v, queries: %d\n", when, page, db.Queries())
 		return err
 	}
-	return errors.Join(show("cold"), show("warm"), r.Move(ctx, 2, "red"), show("after a move"))
+	return errors.Join(
+		show("cold"), show("warm"),
+		r.Move(ctx, 2, "red"), show("after a move"),
+		r.SetEmail(ctx, 3, "new@example.com"), show("after an edit"),
+	)
 }

@@ -1,10 +1,8 @@
-// Package orms sets up Loaders over GORM, sqlc and ent. It is a module of its own, so that corral's
-// users inherit none of them. GORM is the real one; packages sqlcdb and ent stand in for generated code.
+// Package orms sets up Loaders over GORM, sqlc, ent and pgx.
 package orms
 
 import (
 	"context"
-	"errors"
 
 	"github.com/redis/go-redis/v9"
 	"gorm.io/gorm"
@@ -18,16 +16,31 @@ type Product struct {
 	Name string
 }
 
-// NewProducts caches a GORM model as it is.
-func NewProducts(rdb redis.UniversalClient, db *gorm.DB) (*corral.Loader[uint, Product], error) {
+// products is a variable of the package because GORM's hooks are methods of the model.
+var products *corral.Loader[uint, Product]
+
+// CacheProducts caches a GORM model as it is.
+func CacheProducts(rdb redis.UniversalClient, db *gorm.DB) (err error) {
 	load := func(ctx context.Context, id uint) (Product, error) {
 		return gorm.G[Product](db).Where("id = ?", id).Take(ctx)
 	}
-	return corral.New(rdb, "product", load, corral.WithNotFound(gorm.ErrRecordNotFound))
+	products, err = corral.New(rdb, "product", load, corral.WithNotFound(gorm.ErrRecordNotFound))
+	return err
 }
 
-// Rename invalidates after the transaction: GORM's AfterSave and AfterUpdate hooks run before the commit.
-func Rename(ctx context.Context, db *gorm.DB, products *corral.Loader[uint, Product], id uint, name string) error {
-	_, err := gorm.G[Product](db).Where("id = ?", id).Update(ctx, "name", name)
-	return errors.Join(err, products.Invalidate(ctx, id))
+// AfterSave runs after an insert or an update, but before its commit.
+func (p *Product) AfterSave(tx *gorm.DB) error {
+	return products.Invalidate(tx.Statement.Context, p.ID)
+}
+
+// AfterDelete also runs before the commit.
+func (p *Product) AfterDelete(tx *gorm.DB) error {
+	return products.Invalidate(tx.Statement.Context, p.ID)
+}
+
+// Write runs a transaction, and delivers its hooks' invalidations after the commit.
+func Write(ctx context.Context, db *gorm.DB, work func(tx *gorm.DB) error) error {
+	return corral.Transaction(ctx, func(ctx context.Context) error {
+		return db.WithContext(ctx).Transaction(work)
+	})
 }

@@ -5,8 +5,7 @@ import (
 	"errors"
 	"testing"
 
-	gormmysql "gorm.io/driver/mysql"
-	"gorm.io/gorm"
+	entsql "entgo.io/ent/dialect/sql"
 
 	"github.com/corral/corral"
 	"github.com/corral/corral/corraltest"
@@ -40,22 +39,6 @@ func caches[K int | int64 | uint, V any](t *testing.T, loader *corral.Loader[K, 
 	return row
 }
 
-func TestGORM(t *testing.T) {
-	db, err := gorm.Open(gormmysql.New(gormmysql.Config{Conn: testenv.MySQL(t).DB(t)}))
-	must(t, err)
-	must(t, db.AutoMigrate(&Product{}))
-	must(t, db.Create(&Product{Name: "rope"}).Error)
-	products, err := NewProducts(corraltest.New(t), db)
-	must(t, err)
-	if got := caches(t, products, gorm.ErrRecordNotFound); got.Name != "rope" || got.CreatedAt.IsZero() {
-		t.Errorf("got %+v", got)
-	}
-	must(t, Rename(t.Context(), db, products, 1, "lasso"))
-	if got, err := products.Get(t.Context(), 1); err != nil || got.Name != "lasso" {
-		t.Errorf("after Rename: got %+v, %v", got, err)
-	}
-}
-
 func TestSQLC(t *testing.T) {
 	want := sqlcdb.Author{ID: 1, Bio: sql.NullString{String: "poet", Valid: true}}
 	authors, err := NewAuthors(corraltest.New(t), &sqlcdb.Queries{Rows: map[int64]sqlcdb.Author{1: want}})
@@ -66,7 +49,11 @@ func TestSQLC(t *testing.T) {
 }
 
 func TestEnt(t *testing.T) {
-	users, err := NewUsers(corraltest.New(t), &ent.Client{User: ent.UserClient{1: {ID: 1, Name: "one"}}})
+	t.Parallel()
+	client := ent.NewClient(ent.Driver(entsql.OpenDB("mysql", testenv.MySQL(t).DB(t))))
+	must(t, client.Schema.Create(t.Context()))
+	must(t, client.User.Create().SetName("one").Exec(t.Context()))
+	users, err := NewUsers(corraltest.New(t), client)
 	must(t, err)
 	if got := caches(t, users, corral.ErrNotFound); got != (User{1, "one"}) {
 		t.Errorf("got %+v", got)

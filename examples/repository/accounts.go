@@ -66,14 +66,12 @@ func (r *Accounts) ByIDs(ctx context.Context, ids []int64) (map[int64]Account, e
 // Open inserts an account and returns its id.
 func (r *Accounts) Open(ctx context.Context, owner string, balance int64) (id int64, err error) {
 	err = r.InTx(ctx, func(ctx context.Context) error {
-		tx := txFrom(ctx)
-		result, err := tx.ExecContext(ctx, "INSERT INTO accounts (owner, balance) VALUES (?, ?)", owner, balance)
+		result, err := txFrom(ctx).ExecContext(ctx, "INSERT INTO accounts (owner, balance) VALUES (?, ?)", owner, balance)
 		if err != nil {
 			return err
 		}
 		id, err = result.LastInsertId()
-		tx.changed = append(tx.changed, id) // it may be cached as "not found"
-		return err
+		return errors.Join(err, r.cache.Invalidate(ctx, id)) // it may be cached as "not found"
 	})
 	return id, err
 }
@@ -84,9 +82,7 @@ func (r *Accounts) Transfer(ctx context.Context, from, to, amount int64) error {
 		return fmt.Errorf("cannot transfer %d from account %d to account %d", amount, from, to)
 	}
 	return r.InTx(ctx, func(ctx context.Context) error {
-		tx := txFrom(ctx)
-		tx.changed = append(tx.changed, from, to)
-		_, err := tx.ExecContext(ctx,
+		_, err := txFrom(ctx).ExecContext(ctx,
 			"UPDATE accounts SET balance = balance + IF(id = ?, ?, ?) WHERE id IN (?, ?)", from, -amount, amount, from, to)
 		if err != nil {
 			return err
@@ -100,7 +96,7 @@ func (r *Accounts) Transfer(ctx context.Context, from, to, amount int64) error {
 		case after[from].Balance < 0:
 			return ErrInsufficientFunds
 		}
-		return nil
+		return r.cache.Invalidate(ctx, from, to)
 	})
 }
 
@@ -111,7 +107,11 @@ func (r *Accounts) load(ctx context.Context, id int64) (a Account, err error) {
 }
 
 func (r *Accounts) loadMany(ctx context.Context, ids []int64) (map[int64]Account, error) {
-	list, args := inList(ids)
+	var args []any
+	for _, id := range ids {
+		args = append(args, id)
+	}
+	list := "(?" + strings.Repeat(", ?", len(ids)-1) + ")"
 	rows, err := r.querier(ctx).QueryContext(ctx, "SELECT id, owner, balance FROM accounts WHERE id IN "+list, args...)
 	if err != nil {
 		return nil, err
@@ -126,12 +126,4 @@ func (r *Accounts) loadMany(ctx context.Context, ids []int64) (map[int64]Account
 		accounts[a.ID] = a
 	}
 	return accounts, rows.Err()
-}
-
-// inList returns the placeholders and arguments for one or more ids.
-func inList(ids []int64) (list string, args []any) {
-	for _, id := range ids {
-		args = append(args, id)
-	}
-	return "(?" + strings.Repeat(", ?", len(ids)-1) + ")", args
 }

@@ -27,14 +27,14 @@ func TestAccounts(t *testing.T) {
 		t.Fatal(err)
 	}
 	for name, test := range map[string]func(*bank){
-		"insert":                        (*bank).insert,
-		"commit":                        (*bank).commit,
-		"rollback":                      (*bank).rollback,
-		"snapshot":                      (*bank).snapshot,
-		"transaction without Bypass":    (*bank).withoutBypass,
-		"failed commit that lands late": func(b *bank) { b.unknownCommit(true, 70) },
-		"failed commit that is lost":    func(b *bank) { b.unknownCommit(false, 100) },
-		"Redis out of reach":            (*bank).redisOutOfReach,
+		"insert":                                (*bank).insert,
+		"commit":                                (*bank).commit,
+		"rollback":                              (*bank).rollback,
+		"snapshot":                              (*bank).snapshot,
+		"transaction that corral does not know": (*bank).unknownTransaction,
+		"failed commit that lands late":         func(b *bank) { b.unknownCommit(true, 70) },
+		"failed commit that is lost":            func(b *bank) { b.unknownCommit(false, 100) },
+		"Redis out of reach":                    (*bank).redisOutOfReach,
 	} {
 		t.Run(name, func(t *testing.T) {
 			b := &bank{T: t, writersRedis: testenv.Proxy(t, redisAddr)}
@@ -71,13 +71,17 @@ func (b *bank) open() int64 {
 	return id
 }
 
-// delivered waits until the writer has no invalidation pending.
-func (b *bank) delivered() {
-	for deadline := time.Now().Add(time.Minute); b.writer.cache.Stats().PendingInvalidations > 0; time.Sleep(5 * time.Millisecond) {
+func (b *bank) await(complaint string, done func() bool) {
+	for deadline := time.Now().Add(time.Minute); !done(); time.Sleep(5 * time.Millisecond) {
 		if time.Now().After(deadline) {
-			b.Fatal("an invalidation is still pending")
+			b.Fatal(complaint)
 		}
 	}
+}
+
+// delivered waits until the writer has no invalidation pending.
+func (b *bank) delivered() {
+	b.await("an invalidation is still pending", func() bool { return b.writer.cache.Stats().PendingInvalidations == 0 })
 }
 
 func (b *bank) sees(ctx context.Context, r *Accounts, id, balance int64) {
@@ -136,11 +140,11 @@ func (b *bank) snapshot() {
 	b.everyoneSees(b.from, 70)
 }
 
-// withoutBypass is a transaction started by code that knows nothing of the cache.
-func (b *bank) withoutBypass() {
+// unknownTransaction is a transaction started by code that knows nothing of the cache.
+func (b *bank) unknownTransaction() {
 	tx, err := b.reader.db.BeginTx(b.Context(), nil)
 	b.must(err)
-	ctx := context.WithValue(b.Context(), txKey{}, &transaction{Tx: tx})
+	ctx := context.WithValue(b.Context(), txKey{}, tx)
 	_, err = b.reader.load(ctx, b.to) // starts the snapshot
 	b.must(err)
 	b.must(b.writer.Transfer(b.Context(), b.from, b.to, 30))
@@ -159,24 +163,15 @@ func (b *bank) withoutBypass() {
 
 func (b *bank) unknownCommit(lands bool, balance int64) {
 	b.commits.armed.Store(true)
-	var err error
-	returned := make(chan struct{})
-	go func() {
-		defer close(returned)
-		err = b.writer.Transfer(b.Context(), b.from, b.to, 30)
-	}()
-	commit := <-b.commits.held
-	select {
-	case <-b.commits.lockingRead:
-	case <-returned:
-	}
-	b.everyoneSees(b.from, 100) // caches the old row again, if it was invalidated too soon
-	b.must(commit.release(lands))
-	<-returned
-	if err == nil {
+	if err := b.writer.Transfer(b.Context(), b.from, b.to, 30); err == nil {
 		b.Error("a failed commit gave no error")
 	}
-	b.everyoneSees(b.from, balance)
+	b.everyoneSees(b.from, 100) // after the invalidation, and before the commit lands
+	b.must((<-b.commits.held).release(lands))
+	b.await("the old balance is still cached", func() bool {
+		a, err := b.reader.ByID(b.Context(), b.from)
+		return err == nil && a.Balance == balance
+	})
 }
 
 func (b *bank) redisOutOfReach() {
@@ -186,6 +181,12 @@ func (b *bank) redisOutOfReach() {
 		b.Error("no invalidation is pending")
 	}
 	b.sees(b.Context(), b.writer, b.from, 70)
+	err := b.writer.InTx(b.Context(), func(ctx context.Context) error {
+		return errors.Join(b.writer.Transfer(ctx, b.from, b.to, 30), b.writer.Transfer(ctx, b.from, b.to, 1000))
+	})
+	if !errors.Is(err, ErrInsufficientFunds) {
+		b.Errorf("a rollback while an invalidation is pending: got %v", err)
+	}
 	b.writersRedis.Restore()
 	b.everyoneSees(b.from, 70)
 }

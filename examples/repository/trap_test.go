@@ -16,13 +16,12 @@ import (
 
 // commitTrap makes one COMMIT fail for the client while it is still on its way to the server.
 type commitTrap struct {
-	armed       atomic.Bool
-	held        chan *trapConn
-	lockingRead chan struct{}
+	armed atomic.Bool
+	held  chan *trapConn
 }
 
 func openWithTrap(t *testing.T, dsn string) (*sql.DB, *commitTrap) {
-	trap := &commitTrap{held: make(chan *trapConn, 1), lockingRead: make(chan struct{}, 1)}
+	trap := &commitTrap{held: make(chan *trapConn, 1)}
 	config, err := mysql.ParseDSN(dsn)
 	if err != nil {
 		t.Fatal(err)
@@ -57,8 +56,6 @@ func (c *trapConn) Write(packet []byte) (int, error) {
 		c.commit = bytes.Clone(packet)
 		c.trap.held <- c
 		return len(packet), io.ErrClosedPipe
-	case bytes.HasSuffix(packet, []byte("FOR UPDATE")):
-		c.trap.lockingRead <- struct{}{}
 	}
 	return c.Conn.Write(packet)
 }

@@ -1,5 +1,5 @@
-// Uniqueindex looks a user up by email through two Loaders, email to id and id to row, so that the
-// row is cached once.
+// Uniqueindex looks a user up by email. The entry depends on the user's row, so a write that
+// invalidates the row by its id need not know the email.
 package main
 
 import (
@@ -15,51 +15,47 @@ import (
 )
 
 type directory struct {
-	db    *demo.DB
-	ids   *corral.Loader[string, int64]
-	users *corral.Loader[int64, demo.User]
+	db      *demo.DB
+	users   *corral.Loader[int64, demo.User]
+	byEmail *corral.Loader[string, demo.User]
 }
 
-// ByEmail never returns a user with another email.
-func (d *directory) ByEmail(ctx context.Context, email string) (demo.User, error) {
-	email = strings.ToLower(email) // a row must have one spelling of its key
-	id, err := d.ids.Get(ctx, email)
-	if err != nil {
-		return demo.User{}, err
-	}
-	user, err := d.users.Get(ctx, id)
-	if errors.Is(err, corral.ErrNotFound) || err == nil && user.Email != email {
-		return d.db.UserByEmail(ctx, email) // a write came between the two reads
+func (d *directory) loadByEmail(ctx context.Context, email string) (demo.User, error) {
+	user, err := d.db.UserByEmail(ctx, email)
+	if err == nil {
+		corral.DependsOn(ctx, d.users, user.ID)
 	}
 	return user, err
+}
+
+// ByEmail gives each row one spelling of its key.
+func (d *directory) ByEmail(ctx context.Context, email string) (demo.User, error) {
+	return d.byEmail.Get(ctx, strings.ToLower(email))
 }
 
 // SetEmail also invalidates the new email, which may be cached as "not found".
 func (d *directory) SetEmail(ctx context.Context, id int64, email string) error {
 	email = strings.ToLower(email)
-	old, err := d.db.Update(ctx, id, func(u *demo.User) { u.Email = email })
-	if err != nil {
-		return err
-	}
-	return errors.Join(d.users.Invalidate(ctx, id), d.ids.Invalidate(ctx, old.Email, email))
+	_, err := d.db.Update(ctx, id, func(u *demo.User) { u.Email = email })
+	return errors.Join(err, d.users.Invalidate(ctx, id), d.byEmail.Invalidate(ctx, email))
 }
 
 func main() { demo.Run(run) }
 
 func run(ctx context.Context, rdb redis.UniversalClient, db *demo.DB) error {
-	ids, err := corral.New(rdb, "user-id-by-email", db.IDByEmail)
-	if err != nil {
-		return err
-	}
-	defer ids.Close()
 	users, err := corral.New(rdb, "user", db.UserByID)
 	if err != nil {
 		return err
 	}
 	defer users.Close()
+	d := &directory{db: db, users: users}
+	d.byEmail, err = corral.New(rdb, "user-by-email", d.loadByEmail)
+	if err != nil {
+		return err
+	}
+	defer d.byEmail.Close()
 
-	const email = "user1@example.com"
-	d := &directory{db, ids, users}
+	const email = "User1@example.com"
 	show := func(when string) error {
 		user, err := d.ByEmail(ctx, email)
 		if errors.Is(err, corral.ErrNotFound) {

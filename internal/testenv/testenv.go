@@ -1,9 +1,9 @@
-// Package testenv starts private Redis and MySQL servers for tests, and a proxy that injects faults.
+// Package testenv starts private Redis, MySQL and PostgreSQL servers for tests, and a proxy that injects faults.
 // Everything listens on loopback and is stopped when the test ends.
 //
 // Servers are looked for on PATH, in the sbin folders and in the checkout's .tools folder.
-// CORRAL_REDIS_SERVER and CORRAL_MYSQL_SERVER name other binaries. A test whose server is missing is
-// skipped, or fails if CORRAL_REQUIRE_SERVERS=1.
+// CORRAL_REDIS_SERVER, CORRAL_MYSQL_SERVER and CORRAL_POSTGRES_SERVER name other binaries. A test whose
+// server is missing is skipped, or fails if CORRAL_REQUIRE_SERVERS=1.
 //
 // Methods that take no testing.TB may be called from any goroutine. They report a failure to the test
 // that made their receiver, and return.

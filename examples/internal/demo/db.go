@@ -65,12 +65,6 @@ func (db *DB) UserByEmail(_ context.Context, email string) (User, error) {
 	return db.first(func(u User) bool { return u.Email == email })
 }
 
-// IDByEmail returns a user's id, or sql.ErrNoRows.
-func (db *DB) IDByEmail(ctx context.Context, email string) (int64, error) {
-	user, err := db.UserByEmail(ctx, email)
-	return user.ID, err
-}
-
 // UsersByID returns those of the users that exist.
 func (db *DB) UsersByID(_ context.Context, ids []int64) (map[int64]User, error) {
 	users := map[int64]User{}
