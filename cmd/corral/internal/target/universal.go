@@ -35,7 +35,7 @@ func (r *Redis) Connect(ctx context.Context) (redis.UniversalClient, error) {
 func inCluster(ctx context.Context, client *redis.Client) (bool, error) {
 	hello, err := client.Do(ctx, "HELLO", client.Options().Protocol).Slice()
 	if _, refused := errors.AsType[redis.Error](err); refused && !redis.IsAuthError(err) { // a proxy, or an old server
-		return client.ClusterSlots(ctx).Err() == nil, nil
+		return client.Do(ctx, "CLUSTER", "SLOTS").Err() == nil, nil
 	}
 	says := func(field, value string) bool {
 		at := slices.Index(hello, any(field))
