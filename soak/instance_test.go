@@ -94,6 +94,7 @@ type instance struct {
 
 func newInstance(s setup, client redis.UniversalClient, db table, log *slog.Logger) (*instance, error) {
 	in := &instance{setup: s, db: db}
+	s.bulkOf(0, 0) // made now, so that it is not taken for a leak later
 	name := cmp.Or(s.Name, firstTable)
 	// The Loader's own log leaves out what it has said lately.
 	logChange := func(e corral.Event) {

@@ -170,14 +170,13 @@ func (f *fleet) checkResources(full bool) {
 	}
 	f.t.Logf("at most %d loads in flight, with a cap of %d", peak, loadCap)
 	checkCap(f.t, peak, loadCap)
-	// The first third of a full run fills pools and queues. A short run has little else.
-	if !full {
-		return
-	}
 
 	for id, samples := range f.samples[:len(f.samples)-1] {
 		// A third of the run apart, with medians, because the traffic does not stop for a sample.
 		third := len(samples) / 3
+		if third == 0 {
+			return
+		}
 		trend := func(of func(Status) int) (medians [3]int) {
 			for i := range medians {
 				var values []int
@@ -191,7 +190,9 @@ func (f *fleet) checkResources(full bool) {
 		}
 		goroutines, heap := trend(func(s Status) int { return s.Goroutines }), trend(func(s Status) int { return s.Heap >> 10 })
 		f.t.Logf("instance %d, by thirds of the run: goroutines %v, live heap in KiB %v", id, goroutines, heap)
-		if goroutines[2] > goroutines[0]+20 || heap[2] > heap[1]+max(heap[1]/4, 1<<10) {
+		// The first third of a full run fills pools and queues. A short run has little else. The first
+		// large values, which may come in any third, leave about two of their size on the heap.
+		if full && (goroutines[2] > goroutines[0]+20 || heap[2] > heap[1]+max(heap[1]/4, 3*largeValue>>10)) {
 			f.t.Errorf("instance %d grows", id)
 		}
 	}
