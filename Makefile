@@ -32,7 +32,7 @@ demo:
 
 # Check the promises across processes while Redis and the database fail.
 soak:
-	@CORRAL_SOAK=1 CORRAL_REQUIRE_SERVERS=1 .ci/with-servers go test -C soak -count=1 -timeout 60m -v ./... $(ARGS)
+	@CORRAL_SOAK=1 CORRAL_REQUIRE_SERVERS=1 .ci/with-servers go test -C soak -p 1 -count=1 -timeout 60m -v ./... $(ARGS)
 
 # Run each fuzz target for FUZZTIME.
 fuzz:
@@ -59,6 +59,7 @@ compat: .tools/redis-server .tools/valkey-server .tools/mysql-server
 		"$$CORRAL_REDIS_SERVER" --version; "$$CORRAL_MYSQL_SERVER" --version; \
 		go test -count=1 $(ARGS) $(COMPAT_PACKAGES); \
 		go test -C examples -count=1 $(ARGS) ./...; \
+		go test -C corralbinlog -count=1 $(ARGS) ./...; \
 	done
 
 $(GOLANGCI):
