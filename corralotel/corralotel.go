@@ -23,7 +23,7 @@ import (
 
 const scope = "github.com/corral/corral/corralotel"
 
-// Option configures WithTelemetry.
+// Option configures WithTelemetry and ObserveFollower.
 type Option func(*telemetry)
 
 // WithMeterProvider sends metrics to provider. The default, and the meaning of nil, is the global one.
@@ -50,11 +50,16 @@ func WithTracerProvider(provider trace.TracerProvider) Option {
 // A load's span is linked to each request that caused it, and is the parent of the load function's
 // spans. It is the child of a request that caused it alone and waits for it; otherwise it starts a trace.
 func WithTelemetry(options ...Option) corral.Setting {
+	t := newTelemetry(options)
+	return corral.WithObserver(corral.Observer{Attach: t.attach, Cause: spanOf, Load: t.load})
+}
+
+func newTelemetry(options []Option) *telemetry {
 	t := &telemetry{meter: otel.Meter(scope), tracer: otel.Tracer(scope)}
 	for _, option := range options {
 		option(t)
 	}
-	return corral.WithObserver(corral.Observer{Attach: t.attach, Cause: spanOf, Load: t.load})
+	return t
 }
 
 type telemetry struct {

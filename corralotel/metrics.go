@@ -18,16 +18,24 @@ func (t *telemetry) attach(stats func() corral.Stats) (detach func()) {
 	first := stats()
 	t.makeInstruments.Do(func() { t.instrument(first.LoadTimes[:]) })
 
-	identity := []attribute.KeyValue{attribute.String(metrics.LoaderLabel, first.Name)}
-	label, release := copies.Take(first.Name)
+	return t.register(&copies, attribute.String(metrics.LoaderLabel, first.Name), t.observables,
+		func(observer metric.Observer, loader metric.ObserveOption) { t.observe(observer, new(stats()), loader) })
+}
+
+// register calls observe at each collection, with the attributes that tell its source from all others.
+func (t *telemetry) register(
+	copies *metrics.Copies, name attribute.KeyValue, observables []metric.Observable, observe func(metric.Observer, metric.ObserveOption),
+) (unregister func()) {
+	identity := []attribute.KeyValue{name}
+	label, release := copies.Take(name.Value.AsString())
 	if label != "" {
 		identity = append(identity, attribute.String(metrics.CopyLabel, label))
 	}
-	loader := metric.WithAttributes(identity...)
+	source := metric.WithAttributes(identity...)
 	registration, err := t.meter.RegisterCallback(func(_ context.Context, observer metric.Observer) error {
-		t.observe(observer, new(stats()), loader)
+		observe(observer, source)
 		return nil
-	}, t.observables...)
+	}, observables...)
 	handle(err)
 	return func() {
 		if registration != nil {
@@ -60,13 +68,17 @@ func (t *telemetry) instrument(buckets []corral.LoadTimeBucket) {
 func (t *telemetry) observe(observer metric.Observer, stats *corral.Stats, loader metric.ObserveOption) {
 	for i, m := range metrics.All {
 		for _, series := range m.Series {
-			options := []metric.ObserveOption{loader}
-			if m.Label != "" {
-				options = append(options, metric.WithAttributes(attribute.String(m.Label, series.LabelValue)))
-			}
+			options := labelled(loader, m.Label, series.LabelValue)
 			observer.ObserveInt64(t.observables[i].(metric.Int64Observable), series.Read(stats), options...)
 		}
 	}
+}
+
+func labelled(source metric.ObserveOption, label, value string) []metric.ObserveOption {
+	if label == "" {
+		return []metric.ObserveOption{source}
+	}
+	return []metric.ObserveOption{source, metric.WithAttributes(attribute.String(label, value))}
 }
 
 func handle(err error) {

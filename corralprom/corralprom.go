@@ -56,16 +56,20 @@ func newExport(source Source, labels prometheus.Labels) export {
 	e := export{source: source}
 	e.loadTime = prometheus.NewDesc("corral_"+metrics.LoadDuration+"_seconds", metrics.LoadDurationHelp, nil, labels)
 	for _, metric := range metrics.All {
-		name, kind := "corral_"+metric.Name, prometheus.GaugeValue
-		if metric.Counter {
-			name, kind = name+"_total", prometheus.CounterValue
-		}
+		name, kind := nameAndKind(metric.Name, metric.Counter)
 		desc := prometheus.NewDesc(name, metric.Help, optional(metric.Label), labels)
 		for _, s := range metric.Series {
 			e.series = append(e.series, series{desc, kind, optional(s.LabelValue), s.Read})
 		}
 	}
 	return e
+}
+
+func nameAndKind(name string, counter bool) (string, prometheus.ValueType) {
+	if counter {
+		return "corral_" + name + "_total", prometheus.CounterValue
+	}
+	return "corral_" + name, prometheus.GaugeValue
 }
 
 func optional(label string) []string {

@@ -4,7 +4,7 @@ go 1.26.0
 
 require (
 	github.com/prometheus/client_golang v1.11.1
-	github.com/corral/corral v0.0.0-20270102122358-a7be37b14e00
+	github.com/corral/corral v0.0.0-20270102132445-ee8273353179
 )
 
 require (

@@ -1,5 +1,5 @@
 # Prometheus rules for corral. They need a scrape interval of 30 s or less.
-# docs/operations.md says what to do about each alert.
+# docs/operations.md and docs/binlog.md say what to do about each alert.
 groups:
   - name: corral
     interval: 15s
@@ -90,3 +90,25 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: 'The Bloom filter of {{ $labels.loader }} lets every key through.'
+
+      - alert: CorralAuditMismatch
+        expr: sum by (job, loader) (increase(corral_audit_mismatches_total[10m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: 'The audit found a wrong value in the cache of {{ $labels.loader }}: some write does not invalidate.'
+
+      # Every instance reports the lag, so it also grows when nobody leads.
+      - alert: CorralBinlogBehind
+        expr: max by (job, follower) (corral_binlog_lag_seconds) > 10
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: 'The binlog follower {{ $labels.follower }} is behind or stopped, so the cache may have old rows.'
+
+      # One migration or failover clears within a minute or two. A Clear rule is meant to clear.
+      - alert: CorralBinlogKeepsClearing
+        expr: sum by (job, follower, cause) (increase(corral_binlog_clears_total{cause!="rule"}[5m])) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: 'The binlog follower {{ $labels.follower }} keeps clearing Loaders, with the cause {{ $labels.cause }}.'

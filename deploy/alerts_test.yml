@@ -154,3 +154,43 @@ tests:
         exp_alerts:
           - exp_labels: {job: app, loader: user, severity: warning}
             exp_annotations: {summary: 'The Bloom filter of user lets every key through.'}
+
+  - name: one wrong value fires for ten minutes
+    interval: 30s
+    input_series:
+      - {series: 'corral_audit_mismatches_total{job="app", loader="user"}', values: 0+0x4 1+0x40}
+    alert_rule_test:
+      - {eval_time: 2m, alertname: CorralAuditMismatch, exp_alerts: []}
+      - eval_time: 3m
+        alertname: CorralAuditMismatch
+        exp_alerts:
+          - exp_labels: {job: app, loader: user, severity: warning}
+            exp_annotations: {summary: 'The audit found a wrong value in the cache of user: some write does not invalidate.'}
+      - {eval_time: 14m, alertname: CorralAuditMismatch, exp_alerts: []}
+
+  - name: a follower that stays behind fires, and a change of leader does not
+    interval: 15s
+    input_series:
+      - {series: 'corral_binlog_lag_seconds{job="app", follower="shop", instance="a"}', values: 0+0x3 12 0+0x3 15+15x20}
+      - {series: 'corral_binlog_lag_seconds{job="app", follower="shop", instance="b"}', values: 1+0x30}
+    alert_rule_test:
+      - {eval_time: 2m30s, alertname: CorralBinlogBehind, exp_alerts: []}
+      - eval_time: 4m
+        alertname: CorralBinlogBehind
+        exp_alerts:
+          - exp_labels: {job: app, follower: shop, severity: critical}
+            exp_annotations: {summary: 'The binlog follower shop is behind or stopped, so the cache may have old rows.'}
+
+  - name: clears fire only if they go on and no rule asks for them
+    interval: 30s
+    input_series:
+      - {series: 'corral_binlog_clears_total{job="app", follower="shop", cause="rule"}', values: 0+5x60}
+      - {series: 'corral_binlog_clears_total{job="app", follower="shop", cause="schema_change"}', values: 0 0 9+0x58}
+      - {series: 'corral_binlog_clears_total{job="app", follower="shop", cause="statement"}', values: 0+1x60}
+    alert_rule_test:
+      - {eval_time: 10m, alertname: CorralBinlogKeepsClearing, exp_alerts: []}
+      - eval_time: 17m
+        alertname: CorralBinlogKeepsClearing
+        exp_alerts:
+          - exp_labels: {job: app, follower: shop, cause: statement, severity: warning}
+            exp_annotations: {summary: 'The binlog follower shop keeps clearing Loaders, with the cause statement.'}

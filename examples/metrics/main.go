@@ -1,5 +1,5 @@
 // Command metrics serves the Prometheus metrics of two busy Loaders, for trying out the dashboard and
-// the alert rules in deploy. Its Redis is embedded and its database simulated.
+// the alert rules in deploy. Its Redis is embedded, and its database and binlog follower are simulated.
 package main
 
 import (
@@ -50,7 +50,7 @@ func serve(addr string) error {
 	}
 	defer orders.Close()
 
-	prometheus.MustRegister(corralprom.NewCollector(users, orders))
+	prometheus.MustRegister(corralprom.NewCollector(users, orders), corralprom.NewFollowerCollector(simulatedFollower{time.Now()}))
 	http.Handle("/metrics", promhttp.Handler())
 
 	listener, err := net.Listen("tcp", addr)
@@ -94,5 +94,16 @@ func queryIDs(context.Context) iter.Seq2[int, error] {
 				return
 			}
 		}
+	}
+}
+
+// simulatedFollower stands in for a *corralbinlog.Follower, which needs a real database.
+type simulatedFollower struct{ started time.Time }
+
+func (f simulatedFollower) Stats() corral.FollowerStats {
+	writes := uint64(time.Since(f.started) / (10 * time.Millisecond))
+	return corral.FollowerStats{
+		Name: "shop", Leader: true, Lag: rand.N(250 * time.Millisecond), File: "binlog.000001", Offset: 300 * writes,
+		Invalidations: writes, Clears: map[string]uint64{"rule": writes / 200, "statement": 0},
 	}
 }

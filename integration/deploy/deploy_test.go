@@ -68,10 +68,13 @@ func TestAlertsAndMetricsAreDocumented(t *testing.T) {
 	for _, metric := range metrics.All {
 		names = append(names, "corral_"+metric.Name)
 	}
-	page := read(t, "../../docs/operations.md")
+	for _, metric := range metrics.Follower {
+		names = append(names, "corral_"+metric.Name)
+	}
+	page := read(t, "../../docs/operations.md") + read(t, "../../docs/binlog.md")
 	for _, name := range names {
 		if !strings.Contains(page, "| `"+name) {
-			t.Errorf("docs/operations.md has no row for %s", name)
+			t.Errorf("neither docs/operations.md nor docs/binlog.md has a row for %s", name)
 		}
 	}
 }
