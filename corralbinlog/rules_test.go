@@ -33,10 +33,8 @@ func writesReachLoaders(w *world) {
 	w.Cleanup(func() { writer.Close() })
 	f := w.follow(corralbinlog.Keys("users", neverCleared{writer}, "id"))
 	users := w.users(corral.WithLocal(10), corral.WithBloom[string](100, corral.KeysOf(1, 2)))
-	eventually(w, "the Bloom filter", func() bool {
-		_, info, _ := users.GetInfo(ctx, 3)
-		return info.Source == corral.FromFilter
-	})
+	eventually(w, "the Bloom filter", func() bool { return users.Stats().BloomReady })
+	w.reads(users, 3, "")
 	w.reads(users, 1, "ann")
 	w.reads(users, 2, "bob")
 
@@ -49,7 +47,7 @@ func writesReachLoaders(w *world) {
 
 func eachKindOfRule(w *world) {
 	type pair struct {
-		team  int8
+		team  int8 //nolint:unused // the rule sets it
 		Email string
 	}
 	ids, emails, pairs, computed := newSpy[int64]("ids"), newSpy[string]("emails"), newSpy[pair]("pairs"), newSpy[string]("computed")
