@@ -120,7 +120,9 @@ func (l *Loader[K, V]) get(ctx context.Context, key K, a *answer[V]) {
 	case within.bypasses():
 		l.loadDirectly(ctx, key, a)
 	case Mode(l.mode.Load()) != ModeOn:
-		*a = l.readFromDatabase(ctx, []K{key}, flight.Get, within.load != nil)[key]
+		for _, only := range l.readFromDatabase(ctx, []K{key}, flight.Get, within.load != nil) {
+			*a = only // a key with a NaN in it could not be looked up
+		}
 	default:
 		l.read(ctx, key, within.load != nil, a)
 	}

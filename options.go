@@ -203,8 +203,9 @@ func WithPrefix(prefix string) Setting {
 	return option("WithPrefix", func(c *config) { c.prefix = prefix })
 }
 
-// WithRedisTimeout sets how long one round trip to Redis may take before the node counts as down
-// and reads go to the database. The default is 200 ms. It applies whatever timeouts the client has.
+// WithRedisTimeout sets how long Redis may stay silent before the node counts as down and reads go to
+// the database. A transfer may take longer while its bytes keep arriving. The default is 200 ms. It
+// applies whatever timeouts the client has.
 func WithRedisTimeout(d time.Duration) Setting {
 	return option("WithRedisTimeout", func(c *config) { c.redisTimeout = c.duration(d, positive) })
 }

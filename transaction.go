@@ -25,7 +25,7 @@ const uncertainHold = 5 * time.Second
 //
 // A commit can land after it has returned an error. So if fn fails or panics, nothing that is loaded for
 // the invalidated keys in the next 5 s stays cached beyond that time. Transaction returns fn's error
-// joined with that of the delivery, which may match ErrPending.
+// joined with that of the delivery. So ErrPending does not say here that fn has succeeded.
 func Transaction(ctx context.Context, fn func(ctx context.Context) error) (err error) {
 	setting := settingOf(ctx)
 	if !setting.transaction.isOpen() {
