@@ -130,7 +130,7 @@ func (t *localTier[K]) put(key K, e *localEntry, validity *flight.Validity) bool
 		own += e.dependencies.Bytes()
 	}
 	e.bytes += own + own/8 // the allocator rounds sizes up
-	e.setDeadlines(validity.Deadlines, validity.Left)
+	e.setDeadlines(validity.Deadlines)
 	into, other := t.rows, t.nulls
 	if e.value == nil {
 		into, other = other, into
@@ -145,15 +145,12 @@ func (t *localTier[K]) drop(key K) {
 	t.nulls.Invalidate(key)
 }
 
-func (e *localEntry) setDeadlines(d flight.Deadlines, left time.Duration) {
+func (e *localEntry) setDeadlines(d flight.Deadlines) {
 	now, wall := mono.Now(), time.Now().UnixMicro()
 	at := func(ms int64) time.Duration {
 		return now + time.Duration(min(ms-wall/1000, maxDuration.Milliseconds())*1000-wall%1000)*time.Microsecond
 	}
 	e.loaded, e.refresh, e.expires, e.ends = min(now, at(d.Loaded)), at(d.Refresh), at(d.Expires), at(d.Ends)
-	if left > 0 {
-		e.ends = min(e.ends, now+left)
-	}
 }
 
 // takeRefreshTurn reports whether this hit is the one that should ask for a refresh.

@@ -128,14 +128,17 @@ func (h *afterRead) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.Pr
 
 func TestLocalEntryEndsWithTheOneInRedis(t *testing.T) {
 	w := simpleWorld(t)
-	w.sees(w.instance(), 1, 1)
-	w.ok(w.admin.PExpire(ctx, w.key(1), 500*time.Millisecond).Err())
-	l := w.instance(corral.WithLocal(10))
-	w.sees(l, 1, 1)
-	w.db.write(1)
-	w.eventually("the entry's end", func() bool { return !w.exists(1) })
+	other, l, id := w.instance(), w.instance(corral.WithLocal(10)), 0
+	w.eventually("a read before the entry's end", func() bool {
+		id++
+		w.sees(other, id, 1)
+		w.ok(w.admin.PExpire(ctx, w.key(id), 500*time.Millisecond).Err())
+		return w.sees(l, id, 1).Source == corral.FromRedis
+	})
+	w.db.write(id)
+	w.eventually("the entry's end", func() bool { return !w.exists(id) })
 	time.Sleep(20 * time.Millisecond) // the embedded Redis counts in ticks
-	w.sees(l, 1, 2)
+	w.sees(l, id, 2)
 }
 
 func TestLocalTierIsBounded(t *testing.T) {

@@ -64,8 +64,6 @@ type Deadlines struct {
 // Validity says how long a copy in the local tier may be served.
 type Validity struct {
 	Deadlines
-	// Left, if positive, is how long its key has left in Redis.
-	Left time.Duration
 	// Mark is from before the value was fetched.
 	Mark fence.Mark
 	// Dependencies is nil if it has none.

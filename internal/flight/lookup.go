@@ -24,7 +24,10 @@ type Sighting struct {
 
 // Validity returns how long the record that s saw may stay in the local tier.
 func (s *Sighting) Validity(d Deadlines) Validity {
-	return Validity{Deadlines: d, Left: s.View.Left, Mark: s.Mark, Dependencies: s.Dependencies}
+	if s.View.GoneAt != 0 {
+		d.Ends = min(d.Ends, s.View.GoneAt)
+	}
+	return Validity{Deadlines: d, Mark: s.Mark, Dependencies: s.Dependencies}
 }
 
 // Lookup begins reads by asking Redis. It returns an error only if ctx ends.

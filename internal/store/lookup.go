@@ -33,8 +33,8 @@ type View struct {
 	Err error
 	// Now is the Unix time of the answer in milliseconds.
 	Now int64
-	// Left is how long the key had left to live, if the store reads that and the key expires.
-	Left time.Duration
+	// GoneAt is the earliest Unix millisecond at which the key expires, if the store reads its TTL and it has one.
+	GoneAt int64
 	// Damaged reports bytes that are no entry.
 	Damaged bool
 
@@ -109,6 +109,10 @@ func (s *Store) Lookup(ctx context.Context, views []*View) error {
 			previous = sharableCopy(v)
 		}
 	}
+	var asked int64
+	if s.ReadTTL {
+		asked = time.Now().UnixMilli()
+	}
 	if err := s.Link.Do(ctx, ops); err != nil {
 		return err
 	}
@@ -124,7 +128,10 @@ func (s *Store) Lookup(ctx context.Context, views []*View) error {
 		read := &rest[0]
 		rest = rest[1:]
 		if s.ReadTTL {
-			v.Left, rest = time.Duration(rest[0].Int())*time.Millisecond, rest[1:]
+			if left := rest[0].Int(); left > 0 {
+				v.GoneAt = asked + left
+			}
+			rest = rest[1:]
 		}
 		if len(v.Tags) > 0 || previous != int(v.generations.copy) {
 			current, rest = v.digest(v.generations.copy, rest[:1+len(v.Tags)]), rest[1+len(v.Tags):]
