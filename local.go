@@ -119,7 +119,8 @@ func (t *localTier[K]) get(key K, now time.Duration) *localEntry {
 
 // put completes and stores e, unless its key has been invalidated since it was fetched, and reports whether it did.
 func (t *localTier[K]) put(key K, e *localEntry, validity *flight.Validity) bool {
-	if !t.fence.Stands(&validity.Mark) {
+	// A key with a NaN in it could never be found, or removed.
+	if key != key || !t.fence.Stands(&validity.Mark) { //nolint:staticcheck // see above
 		return false
 	}
 	const otterNode = 96

@@ -11,6 +11,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/corral/corral"
+	"github.com/corral/corral/internal/entry"
 )
 
 func TestLoadLongerThanItsLeaseIsCached(t *testing.T) {
@@ -21,7 +22,9 @@ func TestLoadLongerThanItsLeaseIsCached(t *testing.T) {
 	holder := start(ctx, a, 1)
 	g.await(t)
 	waiter := start(ctx, b, 1)
-	time.Sleep(2*lease + lease/2)
+	leaseEnd := func() int64 { return entry.Time(w.admin.GetRange(ctx, w.key(1), 12, 17).Val()) }
+	first := leaseEnd()
+	w.eventually("a renewal after the first lease would have ended", func() bool { return leaseEnd() > first+lease.Milliseconds() })
 	g.open()
 	w.gives(holder, 1)
 	w.gives(waiter, 1)

@@ -53,12 +53,17 @@ func TestNothingFromALaggingReplicaStaysCached(t *testing.T) {
 		w.sees(readers[name], 2, 0)
 		w.settlesOn(corral.FromLocal, readers[name], 1, 1)
 	}
-	time.Sleep(lag + 5*time.Millisecond)
-	w.sees(readers["control"], 1, 1)
-	delete(readers, "control")
-	for _, reader := range readers {
-		w.sees(reader, 1, 2)
-		w.sees(reader, 2, 1)
+	for name, reader := range readers {
+		left := w.admin.PTTL(ctx, "corral:"+name+":{}:1").Val()
+		equal(w, "the old row ends with the lag", left <= lag+time.Millisecond, name != "control")
+		if name != "control" {
+			w.eventuallySees(reader, 1, 2)
+			w.eventuallySees(reader, 2, 1)
+		}
 	}
-	equal(w, "the full TTL afterwards", w.admin.PTTL(ctx, "corral:keys:{}:1").Val() > time.Hour, true)
+	w.sees(readers["control"], 1, 1)
+	w.eventually("the full TTL afterwards", func() bool {
+		w.sees(readers["keys"], 1, 2)
+		return w.admin.PTTL(ctx, "corral:keys:{}:1").Val() > time.Hour
+	})
 }
