@@ -318,3 +318,35 @@ func TestDependsOnInABatchAndUnderBypass(t *testing.T) {
 	w.sees(batched, 2, 2)
 	w.sees(bypassing, 2, 2)
 }
+
+func TestWhatAGuardReadsIsNoDependency(t *testing.T) {
+	w := simpleWorld(t)
+	limits := w.instance()
+	pages := w.over(w.connect(), "pages", w.db.one, corral.WithGuard(guardFunc(
+		func(ctx context.Context, _ corral.LoadInfo) (func(error), error) {
+			_, err := limits.Get(ctx, 2)
+			return nil, err
+		})))
+	w.sees(pages, 1, 1)
+	w.ok(limits.Invalidate(ctx, 2))
+	equal(w, "source", w.sees(pages, 1, 1).Source, corral.FromRedis)
+}
+
+func TestTheLimitOfLoadersForOneValue(t *testing.T) {
+	w := simpleWorld(t)
+	var parts []*loader
+	for i := range 65 {
+		parts = append(parts, w.over(w.admin, fmt.Sprint("part", i), w.db.one))
+	}
+	pages := w.over(w.admin, "pages", func(ctx context.Context, n int) (row, error) {
+		for _, part := range parts[:n] {
+			corral.DependsOn(ctx, part, 1)
+		}
+		return w.db.one(ctx, n)
+	})
+	w.settlesOn(corral.FromRedis, pages, 64, 1)
+	for range 3 {
+		equal(w, "source past the limit", w.sees(pages, 65, 1).Source, corral.FromLoad)
+	}
+	w.mentions(errors.New(w.logs.String()), "more than 64 Loaders")
+}

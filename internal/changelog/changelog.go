@@ -103,12 +103,17 @@ type Change struct {
 	HoldUntil int64
 }
 
+// startsWithHeading looks at both words, so that a key whose hash resembles the mark hides no other.
+func startsWithHeading(words []uint64) bool {
+	return len(words) >= 2 && words[0]&^maxRun == headingMark && (words[1] == unchanged || words[1] < 1<<(8*entry.TimeSize))
+}
+
 // Changes lists the hashes among words, each with its index. Those whose heading is cut off count as changed.
 func Changes(words []uint64) iter.Seq2[int, Change] {
 	return func(yield func(int, Change) bool) {
 		var heading Change
 		for i, left := 0, 0; i < len(words); i++ {
-			if words[i]&^maxRun == headingMark && i+1 < len(words) {
+			if startsWithHeading(words[i:]) {
 				left, heading = int(words[i]&maxRun), Change{HoldUntil: int64(words[i+1])}
 				if heading.HoldUntil == unchanged {
 					heading = Change{Unchanged: true}

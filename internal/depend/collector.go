@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/corral/corral/internal/entry"
@@ -22,7 +23,7 @@ type ContextKey struct{}
 // Collector is the context of one load, and gathers what the load reads.
 type Collector struct {
 	context.Context
-	tracker *Tracker
+	tracker atomic.Pointer[Tracker] // nil before Begin
 	began   time.Duration
 	starts  map[*Follower]position // from before the load; it does not change
 
@@ -44,11 +45,13 @@ type Outcome struct {
 	Unproven bool
 	// Stale says that it was built from an answer past its TTL.
 	Stale bool
+	// HoldUntil is the Unix millisecond until which its own row may have been read old, as from a replica.
+	HoldUntil int64
 }
 
-// Value implements context.Context.
+// Value implements context.Context. What a guard reads with it, before the load, is no dependency.
 func (c *Collector) Value(key any) any {
-	if _, ok := key.(ContextKey); ok {
+	if _, ok := key.(ContextKey); ok && c.tracker.Load() != nil {
 		return c
 	}
 	return c.Context.Value(key)
@@ -70,7 +73,8 @@ func (t *Tracker) Begin(c *Collector) {
 			c.starts[f] = at
 		}
 	}
-	c.tracker, c.began = t, mono.Now()
+	c.began = mono.Now()
+	c.tracker.Store(t)
 }
 
 // WillRead adds keys and tags that the load is about to read through their Loader.
@@ -118,16 +122,18 @@ func (c *Collector) Took(built Outcome) {
 		}
 		c.add(src.follower, src.since, true, hashes)
 	}
-	if built.Unproven || built.Stale {
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		c.outcome.Unproven, c.outcome.Stale = c.outcome.Unproven || built.Unproven, c.outcome.Stale || built.Stale
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	o := &c.outcome
+	o.Unproven, o.Stale, o.HoldUntil = o.Unproven || built.Unproven, o.Stale || built.Stale, max(o.HoldUntil, built.HoldUntil)
+	if built.Set != nil {
+		o.HoldUntil = max(o.HoldUntil, built.Set.holdUntil)
 	}
 }
 
 // add takes rows, or with nil all rows, that had not changed by a position, if one is known.
 func (c *Collector) add(f *Follower, since position, known bool, hashes iter.Seq[uint64]) {
-	c.tracker.learn(f)
+	c.tracker.Load().learn(f)
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	fleet := c.fleets[f]
@@ -161,15 +167,15 @@ func (c *Collector) Finish() (_ Outcome, holdUntil int64, err error) {
 		return outcome, 0, nil
 	}
 	if len(set.sources) > MaxFleets {
-		return Outcome{Unproven: true}, 0, ErrTooManyFleets
+		return Outcome{Unproven: true, Stale: outcome.Stale}, 0, ErrTooManyFleets
 	}
 	sets := []*Set{set}
-	_ = c.tracker.prove(context.Background(), sets) // fails only with its context
+	_ = c.tracker.Load().prove(context.Background(), sets) // fails only with its context
 	outcome.Set, outcome.Unproven = sets[0], sets[0] == nil
 	for _, src := range outcome.Set.list() {
-		holdUntil = max(holdUntil, src.follower.holdUntil(src.rows))
+		set.holdUntil = max(set.holdUntil, src.follower.holdUntil(src.rows))
 	}
-	return outcome, holdUntil, nil
+	return outcome, set.holdUntil, nil
 }
 
 func (c *Collector) gathered() (Outcome, *Set) {
@@ -178,7 +184,7 @@ func (c *Collector) gathered() (Outcome, *Set) {
 	if c.fleets == nil {
 		return c.outcome, nil
 	}
-	set := new(Set)
+	set := &Set{holdUntil: c.outcome.HoldUntil}
 	for f, fleet := range c.fleets {
 		hashes := entry.AppendWords(nil, slices.Collect(maps.Keys(fleet.hashes)))
 		set.sources = append(set.sources, source{f.space.Prefix, f.space.Name, fleet.since, rows(hashes), f})

@@ -71,8 +71,8 @@ type Follower struct {
 	oldest  int64 // the offset from which changes is complete
 	changes map[uint64]change
 	any     change
-	// clearHold is that of a Clear before this log began.
-	clearHold int64
+	// earlierHold is the longest that is known from before this log: that of a Clear, or one in the last log.
+	earlierHold int64
 }
 
 // round is one reading of the log's new end. All who asked before it began share it.
@@ -210,8 +210,8 @@ func (f *Follower) restart(offset int64) error {
 	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
+	f.earlierHold = max(f.earlierHold, f.any.holdUntil, store.ReplicaLagOf(op.Text))
 	f.latest, f.oldest, f.changes, f.any = sighting{}, offset, map[uint64]change{}, change{}
-	f.clearHold = store.ReplicaLagOf(op.Text)
 	return nil
 }
 
@@ -248,7 +248,7 @@ func (f *Follower) stands(r rows, since position) bool {
 func (f *Follower) holdUntil(r rows) int64 {
 	f.mu.RLock()
 	defer f.mu.RUnlock()
-	return max(f.clearHold, f.latestOf(r).holdUntil)
+	return max(f.earlierHold, f.latestOf(r).holdUntil)
 }
 
 func (f *Follower) latestOf(r rows) (latest change) {

@@ -16,8 +16,6 @@ import (
 const (
 	// A list of 1,000 rows shares a counter with one other row in 250, and is then checked in Redis again.
 	fenceKeys = 1 << 17
-	// anyRow is the hash whose counter every message bumps.
-	anyRow    = 0
 	leaveWait = 200 * time.Millisecond
 )
 
@@ -52,9 +50,11 @@ func (r *registry) Close() {
 	r.closed.Store(true)
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	var closing sync.WaitGroup
 	for _, f := range r.followers {
-		f.close()
+		closing.Go(f.close)
 	}
+	closing.Wait()
 }
 
 func (f *Follower) retain() {
@@ -97,6 +97,8 @@ type member struct {
 type membership struct {
 	fleet *fleet.Fleet
 	fence *fence.Table
+	// heard counts the messages that fence has taken.
+	heard atomic.Uint64
 }
 
 // membership joins the fleet in the background, if need be. It returns nil once f has left.
@@ -129,16 +131,18 @@ func (m *membership) apply(message fleet.Message) {
 	switch message.Kind {
 	case fleet.Keys, fleet.Tags, fleet.Reloaded: // earlier versions send Reloaded for rows that changed, too
 		m.fence.Bump(message.Hashes)
-		m.fence.Bump([]uint64{anyRow})
 	case fleet.All:
 		m.fence.BumpAll()
+	default:
+		return
 	}
+	m.heard.Add(1)
 }
 
 // Doubt makes local tiers check their dependents of this fleet in Redis again.
 func (f *Follower) Doubt() {
 	if state := f.member.state.Load(); state != nil {
-		state.fence.BumpAll()
+		state.apply(fleet.Message{Kind: fleet.All})
 	}
 }
 

@@ -3,11 +3,8 @@ package depend
 import (
 	"encoding/binary"
 	"errors"
-	"slices"
-	"time"
 
 	"github.com/corral/corral/internal/entry"
-	"github.com/corral/corral/internal/fence"
 )
 
 // MaxRows is how many keys and tags of one fleet a value can name. Past that it depends on all of them.
@@ -43,14 +40,19 @@ type source struct {
 // Set is a value's dependencies, which were found to stand. It does not change.
 type Set struct {
 	sources []source
+	// holdUntil is the Unix millisecond until which the load may have read an old one of those rows.
+	holdUntil int64
 	// Local is nil unless the Loader has a local tier.
 	Local *Local
 }
 
 // Encode returns the set, which may be nil, as a record holds it.
 func (s *Set) Encode() string {
-	var b []byte
-	for _, src := range s.list() {
+	if s == nil {
+		return ""
+	}
+	b := entry.AppendTime(nil, s.holdUntil)
+	for _, src := range s.sources {
 		b = entry.AppendWords(b, []uint64{src.since.log, uint64(src.since.term), uint64(src.since.offset)})
 		for _, text := range [...]string{src.prefix, src.name, string(src.rows)} {
 			b = append(binary.AppendUvarint(b, uint64(len(text))), text...)
@@ -61,7 +63,11 @@ func (s *Set) Encode() string {
 
 func decode(text string) (*Set, error) {
 	const positionSize = 24
-	s := new(Set)
+	if len(text) <= entry.TimeSize {
+		return nil, errMalformed
+	}
+	s := &Set{holdUntil: entry.Time(text)}
+	text = text[entry.TimeSize:]
 	for text != "" {
 		if len(text) < positionSize || len(s.sources) == MaxFleets {
 			return nil, errMalformed
@@ -81,54 +87,4 @@ func decode(text string) (*Set, error) {
 		s.sources = append(s.sources, src)
 	}
 	return s, nil
-}
-
-// Local tells without a round trip whether a value's dependencies still stand.
-type Local struct{ marks []mark }
-
-type mark struct {
-	member *membership // nil if the follower has closed
-	fence.Mark
-}
-
-// mark must come before the reading of the logs that proves s: a change that the reading misses is
-// announced later, and then voids the mark.
-func (s *Set) mark() {
-	s.Local = &Local{make([]mark, len(s.sources))}
-	for i, src := range s.sources {
-		m := &s.Local.marks[i]
-		m.member = src.follower.membership()
-		switch hashes := slices.Collect(src.rows.hashes); {
-		case m.member == nil:
-		case src.rows == allRows:
-			m.Mark = m.member.fence.Mark(anyRow, nil)
-		default:
-			m.Mark = m.member.fence.Mark(hashes[0], hashes[1:])
-		}
-	}
-}
-
-// Trusted reports whether every fleet's confirmed changes have been heard. Ask it before Stands.
-func (l *Local) Trusted(now time.Duration) bool {
-	return !slices.ContainsFunc(l.marks, func(m mark) bool { return m.member == nil || !m.member.fleet.Trusted(now) })
-}
-
-// Stands reports that no change of a dependency has been heard of.
-func (l *Local) Stands() bool {
-	for i := range l.marks {
-		if m := &l.marks[i]; m.member == nil || !m.member.fence.Stands(&m.Mark) {
-			return false
-		}
-	}
-	return true
-}
-
-// Bytes estimates the heap that l holds.
-func (l *Local) Bytes() int {
-	const header, each = 24, 48
-	bytes := header
-	for i := range l.marks {
-		bytes += each + l.marks[i].Bytes()
-	}
-	return bytes
 }

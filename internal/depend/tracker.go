@@ -30,14 +30,16 @@ func NewTracker(l *link.Link, prefix string, local bool) *Tracker {
 	return t
 }
 
-// Close releases the followers.
+// Close releases the followers, all at once: each may wait for a Redis that does not answer.
 func (t *Tracker) Close() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.closed = true
+	var releasing sync.WaitGroup
 	for _, f := range *t.known.Swap(new([]*Follower)) {
-		f.Release()
+		releasing.Go(f.Release)
 	}
+	releasing.Wait()
 }
 
 // learn adds f to the known followers. Those whose clients have closed go, and so does the oldest of too many.
