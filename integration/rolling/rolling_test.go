@@ -31,6 +31,7 @@ var scenarios = map[string]func(*deploy){
 	"local tier": invalidationsReachTheLocalTier,
 	"Bloom":      invalidationsReachTheFilter,
 	"other keys": invalidationSparesOtherKeys,
+	"dependents": invalidationsReachDependents,
 }
 
 func TestRollingDeploy(t *testing.T) {

@@ -10,6 +10,7 @@ import (
 	"log"
 	"net/rpc"
 	"os"
+	"slices"
 
 	"github.com/redis/go-redis/v9"
 
@@ -26,8 +27,15 @@ func main() {
 	var err error
 	database, err = rpc.Dial("tcp", os.Args[2])
 	check(err)
-	loader, err := corral.New(redis.NewClient(&redis.Options{Addr: os.Args[1]}), "row", load, parseOptions(os.Args[3:])...)
+	rdb, args := redis.NewClient(&redis.Options{Addr: os.Args[1]}), os.Args[3:]
+	loader, err := corral.New(rdb, "row", load, parseOptions(args)...)
 	check(err)
+	if slices.Contains(args, "pages") {
+		rows := loader
+		defer func() { check(rows.Close()) }()
+		loader, err = corral.New(rdb, "page", rows.Get, parseOptions(args)...)
+		check(err)
+	}
 	check(rpc.RegisterName("Loader", service{loader}))
 	rpc.ServeConn(struct {
 		io.Reader

@@ -24,6 +24,8 @@ var options = map[string]func(value string) option{
 	"tags": func(string) option {
 		return corral.WithTags[rolling.Row](func(id int) []string { return []string{rolling.Tag(id)} })
 	},
+	// It makes main serve a second Loader, whose values are the rows, read through the first.
+	"pages": func(string) option { return corral.Settings() },
 	// A probe would find a row that the filter should have heard of.
 	"bloom": func(string) option { return corral.WithBloom[rolling.Row](10_000, scan, corral.BloomProbeEvery(0)) },
 }
