@@ -43,7 +43,7 @@ type shopWriter interface {
 func newShopHistory(t *testing.T, connect func() redis.UniversalClient, tiers bool) *shopHistory {
 	h := &shopHistory{events: map[string]int{}}
 	for id := range shopRows {
-		h.db[itemLevel][id].Store(int64(id))
+		h.db.versions[itemLevel][id].Store(int64(id))
 	}
 	for range 3 {
 		h.shops = append(h.shops, openShop(t, connect(), &h.db, tiers))
@@ -57,6 +57,14 @@ func newShopHistory(t *testing.T, connect func() redis.UniversalClient, tiers bo
 		for _, s := range h.shops {
 			h.writers[level] = append(h.writers[level], s.loaders[level])
 		}
+	}
+	h.db.overtake = func(level, id int) {
+		written := h.commit(level, id)
+		if err := h.writers[level][0].Invalidate(ctx, id); err != nil {
+			t.Error(err)
+			return
+		}
+		h.noteInvalidated("overtaken load", written)
 	}
 	return h
 }
@@ -94,7 +102,7 @@ func (h *shopHistory) read(rng *rand.Rand) error {
 		h.count("cached null page")
 	}
 	for _, row := range p {
-		if from, to := oldest[row.Level][row.ID], h.db[row.Level][row.ID].Load(); !row.isAmong(from, to) {
+		if from, to := oldest[row.Level][row.ID], h.db.versions[row.Level][row.ID].Load(); !row.isAmong(from, to) {
 			return fmt.Errorf("%s %d from %s holds %s %d at version %d, want one from %d to %d",
 				levelNames[level], id, how, levelNames[row.Level], row.ID, row.Version, from, to)
 		}
@@ -113,7 +121,7 @@ func (row ingredient) isAmong(from, to int64) bool {
 
 func (h *shopHistory) write(rng *rand.Rand) error {
 	var written product
-	commit := func(level, id int) { written = append(written, ingredient{level, id, h.db[level][id].Add(1)}) }
+	commit := func(level, id int) { written = append(written, h.commit(level, id)) }
 	level, id := []int{itemLevel, itemLevel, itemLevel, pageLevel, siteLevel}[rng.IntN(5)], rng.IntN(shopRows)
 	who := rng.IntN(len(h.writers[level]))
 	writer := h.writers[level][who]
@@ -140,16 +148,23 @@ func (h *shopHistory) write(rng *rand.Rand) error {
 		commit(level, id)
 		how, err = "Invalidate", writer.Invalidate(ctx, id)
 	}
-	if err != nil {
-		return err
+	if err == nil {
+		h.noteInvalidated(how, written...)
 	}
+	return err
+}
+
+func (h *shopHistory) commit(level, id int) ingredient {
+	return ingredient{level, id, h.db.versions[level][id].Add(1)}
+}
+
+func (h *shopHistory) noteInvalidated(how string, written ...ingredient) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.events[how]++
 	for _, row := range written {
 		h.invalidated[row.Level][row.ID] = max(h.invalidated[row.Level][row.ID], row.Version)
 	}
-	return nil
 }
 
 // evict makes Redis evict by filling it, and deletes one of corral's keys that are no entries.
@@ -241,14 +256,15 @@ func TestHistoriesOfDependents(t *testing.T) {
 			var steps []func(*rand.Rand) error
 			for range 8 {
 				steps = append(steps, func(rng *rand.Rand) error {
-					if rng.IntN(40) == 0 {
+					if rng.IntN(60) == 0 {
 						return h.write(rng)
 					}
 					return h.read(rng)
 				})
 			}
 			events := []string{
-				"Invalidate", "InvalidateTags", "Clear", "Transaction", "page from redis", "site from redis", "cached null page",
+				"Invalidate", "InvalidateTags", "Clear", "Transaction", "overtaken load",
+				"page from redis", "site from redis", "cached null page",
 			}
 			if c.tiers {
 				events = append(events, "item from local", "page from local", "site from local")

@@ -54,12 +54,20 @@ func orAbsent(p product, id int) product {
 }
 
 // shopTables holds each row's version.
-type shopTables [shopLevels][shopRows]atomic.Int64
+type shopTables struct {
+	versions [shopLevels][shopRows]atomic.Int64
+	// overtake replaces and invalidates a row that a load has just read.
+	overtake func(level, id int)
+}
 
-// read sometimes lingers after it has the row, so that writes overtake loads.
+// read sometimes lingers after it has the row, so that writes and later readers overtake loads.
 func (db *shopTables) read(level, id int) product {
-	version := db[level][id].Load()
-	if rand.IntN(4) == 0 {
+	version := db.versions[level][id].Load()
+	switch n := rand.IntN(40); {
+	case n == 0:
+		db.overtake(level, id)
+		time.Sleep(rand.N(20 * time.Millisecond))
+	case n < 10:
 		time.Sleep(rand.N(2 * time.Millisecond))
 	}
 	if level == itemLevel && !itemExists(version) {
@@ -71,7 +79,7 @@ func (db *shopTables) read(level, id int) product {
 func (db *shopTables) existingItems(ctx context.Context) iter.Seq2[int, error] {
 	var ids []int
 	for id := range shopRows {
-		if itemExists(db[itemLevel][id].Load()) {
+		if itemExists(db.versions[itemLevel][id].Load()) {
 			ids = append(ids, id)
 		}
 	}
