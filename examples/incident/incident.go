@@ -21,6 +21,7 @@ type findings struct {
 	naiveExpiring, corralExpiring  int
 	rebuildByGet, rebuildByGetMany int
 	audited                        forgotten
+	followed                       followed
 }
 
 func (s *stage) incident(ctx context.Context, out io.Writer) (r findings, err error) {
@@ -69,6 +70,12 @@ func (s *stage) incident(ctx context.Context, out io.Writer) (r findings, err er
 	}
 	printSummary(out, r)
 	printAudited(out, r.audited)
+
+	r.followed, err = measure(ctx, s, withCorral(hour), (*fleet).followForgottenWrite)
+	if err != nil {
+		return r, err
+	}
+	printFollowed(out, r.followed)
 	return r, nil
 }
 

@@ -27,6 +27,9 @@ func onRealServers(t *testing.T) plan {
 	if _, err := db.Exec("CREATE TABLE theirs (id INT)"); err != nil {
 		t.Fatal(err)
 	}
+	if _, err := db.Exec("SET GLOBAL binlog_format = ROW"); err != nil {
+		t.Fatal(err)
+	}
 	t.Cleanup(func() {
 		if keys, err := rdb.Keys(ctx, "*").Result(); err != nil || len(keys) != 1 || keys[0] != "corral:theirs:{}:1" {
 			t.Errorf("Redis is left with %d keys, %q, %v", len(keys), keys[:min(len(keys), 5)], err)
@@ -75,6 +78,9 @@ func TestIncidentOnRealServers(t *testing.T) {
 		}
 	}
 	checkAudited(t, r.audited)
+	if w := r.followed; w.unavailable != nil || w.written <= r.audited.written {
+		t.Errorf("the write with a follower: %+v", w)
+	}
 }
 
 func checkAudited(t *testing.T, w forgotten) {
@@ -95,6 +101,26 @@ func TestAuditOnStandIns(t *testing.T) {
 		t.Fatal(err, closeErr)
 	}
 	checkAudited(t, w)
+}
+
+func TestFollowerIsLeftOutWithoutRowLogging(t *testing.T) {
+	t.Parallel()
+	mysql, p := testenv.MySQL(t), short
+	if _, err := mysql.DB(t).Exec("SET GLOBAL binlog_format = STATEMENT"); err != nil {
+		t.Fatal(err)
+	}
+	p.mysqlDSN = mysql.DSN
+	s, err := openStage(t.Context(), p)
+	if err != nil {
+		t.Fatal(err)
+	}
+	w, err := measure(t.Context(), s, withCorral(), (*fleet).followForgottenWrite)
+	if closeErr := s.close(); err != nil || closeErr != nil {
+		t.Fatal(err, closeErr)
+	}
+	if w.unavailable == nil || !strings.Contains(w.unavailable.Error(), "binlog_format") {
+		t.Errorf("got %v, want the setting to change", w.unavailable)
+	}
 }
 
 // interrupter cancels a run when it prints a word.

@@ -2,7 +2,7 @@
 //
 // A tax service on 8 instances caches 300 regional policies, all written in the same second with one
 // TTL. They expire together at peak, and later someone floods it with ids that do not exist. A write
-// that skips Invalidate is found by the audit.
+// that skips Invalidate is found by the audit, and on MySQL the binlog follower makes up for another.
 package main
 
 import (

@@ -15,8 +15,8 @@ import (
 
 // mysqlTable is a table of policies that one run creates and drops.
 type mysqlTable struct {
-	db         *sql.DB
-	addr, name string
+	db              *sql.DB
+	dsn, addr, name string
 }
 
 func openMySQL(ctx context.Context, dsn, table string) (*mysqlTable, error) {
@@ -31,7 +31,7 @@ func openMySQL(ctx context.Context, dsn, table string) (*mysqlTable, error) {
 	if err != nil {
 		return nil, fmt.Errorf("-mysql: %w", err)
 	}
-	t := &mysqlTable{db: sql.OpenDB(connector), addr: config.Addr, name: table}
+	t := &mysqlTable{db: sql.OpenDB(connector), dsn: config.FormatDSN(), addr: config.Addr, name: table}
 	t.db.SetMaxIdleConns(instances*connections + 1)
 	if err := t.db.PingContext(ctx); err != nil {
 		t.db.Close()

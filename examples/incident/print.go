@@ -107,6 +107,15 @@ func printAudited(out io.Writer, w forgotten) {
 		w.written, w.readAtOnce, w.repairedAfter.Seconds(), w.log, w.readLater)
 }
 
+func printFollowed(out io.Writer, w followed) {
+	if w.unavailable != nil {
+		fmt.Fprintf(out, "\nA binlog follower would have prevented that. None was run: %v\n", w.unavailable)
+		return
+	}
+	fmt.Fprintf(out, "\nWith a binlog follower, and no audit, the rate was set to %d in the same way.\n"+
+		"Another instance read it %s after the commit.\n", w.written, millis(w.freshAfter))
+}
+
 func commas(n int) string {
 	if n < 1000 {
 		return strconv.Itoa(n)
