@@ -7,9 +7,10 @@ COMPAT_PACKAGES ?= .
 .PHONY: test lint tidy demo soak fuzz bench size compat release-check
 
 # Run every module's tests. Missing servers are fetched into .tools, or left out.
+# Most tests wait for a server, so more of them run at once than there are cores.
 # The benchmark goes without the race detector, for which all that it compares would be compiled again.
 test:
-	@.ci/with-servers sh -c '.ci/each-module "$(filter-out bench/,$(MODULES))" go test -race "$$@"; raced=$$?; \
+	@.ci/with-servers sh -c '.ci/each-module "$(filter-out bench/,$(MODULES))" go test -race -parallel 6 "$$@"; raced=$$?; \
 		.ci/each-module bench/ go test "$$@" && exit $$raced' - $(ARGS) ./...
 
 lint: $(GOLANGCI)
