@@ -191,7 +191,7 @@ func (l *Loader[K, V]) answerFromRedis(ctx context.Context, key K, r *flight.Rea
 	}
 	validity := r.Validity(deadlines)
 	kept := l.source.keep(key, found, &validity)
-	a.built.Set = r.Dependencies
+	a.built = r.Built()
 	a.info = redisInfo(record, deadlines, v.Now)
 	l.source.give(found, kept, a)
 	l.noteHit(meter.RedisHit, key, record.Null, a.info.Stale)

@@ -58,7 +58,7 @@ func (l *Loader[K, V]) peek(ctx context.Context, key K, nested bool, a *answer[V
 	if !ok || v.Now >= deadlines.Ends {
 		return nil, false
 	}
-	a.info, a.built.Set = redisInfo(record, deadlines, v.Now), r.read.Dependencies
+	a.info, a.built = redisInfo(record, deadlines, v.Now), r.read.Built()
 	if record.Null {
 		return nil, false
 	}

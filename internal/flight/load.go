@@ -180,6 +180,7 @@ func (e *Engine) takeRow(f *flight, index int, tick uint64) {
 			Value: row.Value, Uncopyable: row.Uncopyable, Loaded: true, LoadedAt: row.Record.LoadedAt, tick: tick,
 			Stale: row.FromStale, Built: f.query.built, proven: f.query.proven,
 		}
+		f.result.Built.HoldUntil = row.HoldUntil
 	}
 }
 

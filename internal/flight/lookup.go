@@ -30,6 +30,11 @@ func (s *Sighting) Validity(d Deadlines) Validity {
 	return Validity{Deadlines: d, Mark: s.Mark, Dependencies: s.Dependencies}
 }
 
+// Built returns what a load takes over by using the record that s saw.
+func (s *Sighting) Built() depend.Outcome {
+	return depend.Outcome{Set: s.Dependencies, HoldUntil: s.View.ReplicaLagUntil()}
+}
+
 // Lookup begins reads by asking Redis. It returns an error only if ctx ends.
 func (e *Engine) Lookup(ctx context.Context, reads []*Read, policy Policy) error {
 	tick := e.ticks.Load()
@@ -111,7 +116,7 @@ func (e *Engine) cached(key any, s *Sighting) (*Result, Deadlines) {
 		return nil, Deadlines{}
 	}
 	return &Result{
-		Value: value, LoadedAt: record.LoadedAt, Stale: s.View.Now >= deadlines.Expires, Built: depend.Outcome{Set: s.Dependencies},
+		Value: value, LoadedAt: record.LoadedAt, Stale: s.View.Now >= deadlines.Expires, Built: s.Built(),
 		token: record.Token, stamp: record.Stamp,
 	}, deadlines
 }

@@ -55,7 +55,7 @@ type Lease struct {
 
 // Reset prepares l for a claim on the key as v saw it.
 func (l *Lease) Reset(v *View) {
-	*l = Lease{view: v, header: entry.Header{ReplicaLagUntil: max(v.entry.ReplicaLagUntil, v.generations.replicaLagUntil)}}
+	*l = Lease{view: v, header: entry.Header{ReplicaLagUntil: v.ReplicaLagUntil()}}
 }
 
 // Token identifies the lease.
@@ -126,7 +126,7 @@ func (s *Store) claimOp(l *Lease, now int64) link.Op {
 		Leased: true, Token: newToken(), Until: now + s.Lease.Milliseconds(), Failures: v.Failures(),
 		Generation: v.generations.copy, Stamp: v.generations.stamp,
 	}
-	if until := max(v.entry.ReplicaLagUntil, v.generations.replicaLagUntil); until > now {
+	if until := v.ReplicaLagUntil(); until > now {
 		l.header.ReplicaLagUntil = until
 	}
 	if !v.entry.Leased && v.entry.Until == withdrawnUntil {

@@ -59,6 +59,11 @@ func (v *View) Record() *entry.Record {
 	return &v.entry.Records()[v.record-1]
 }
 
+// ReplicaLagUntil returns the Unix millisecond until which a replica may lack the key's last write.
+func (v *View) ReplicaLagUntil() int64 {
+	return max(v.entry.ReplicaLagUntil, v.generations.replicaLagUntil)
+}
+
 // RejectRecord makes v a miss.
 func (v *View) RejectRecord() { v.record = 0 }
 
