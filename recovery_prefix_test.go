@@ -6,6 +6,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/corral/corral"
+	"github.com/corral/corral/internal/testenv"
 )
 
 var (
@@ -77,4 +78,20 @@ func TestEntriesAreNotReadWithoutTheRightToTheRecord(t *testing.T) {
 	l := w.instanceOn(dial(t, &redis.Options{Addr: server.Addr, Username: user, Password: password}))
 	equal(w, "source", w.sees(l, 1, 1).Source, corral.FromLoad)
 	w.mentions(l.Invalidate(ctx, 1), "NOPERM")
+}
+
+func TestCheckThatKeepsFailingVoidsNothing(t *testing.T) {
+	w, server := realWorld(t)
+	healthy := w.instance()
+	w.findsAll(healthy, span(1, 20))
+	user, password := rights{"~corral:*", "~shop:corral:{" + w.name + "*", "&*", "+@all"}.login(t, server)
+	proxy := testenv.Proxy(t, server.Addr)
+	proxy.Cut()
+	rdb := dial(t, &redis.Options{Addr: proxy.Addr, Username: user, Password: password})
+	w.instanceOn(rdb)
+	w.instanceOn(rdb, shopPrefix) // it may not read its record, so every check fails halfway
+	proxy.Restore()
+	w.eventually("several checks", func() bool { return proxy.Accepted() >= 4 })
+	w.findsAll(healthy, span(1, 20))
+	equal(w, "loads", w.db.loadsOf(span(1, 20)...), 20)
 }

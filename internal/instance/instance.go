@@ -193,5 +193,8 @@ func (in *Instance) recoveryChanged(e recovery.Event) {
 	}
 	in.apply(fleet.Message{Kind: fleet.All})
 	in.Follower.Doubt()
+	if e == recovery.Voided {
+		in.Fleet.Tell(fleet.Message{Kind: fleet.All}) // members of an earlier version do not read the record
+	}
 	in.reportRecovery(e)
 }

@@ -145,15 +145,15 @@ func TestRepeatDeletesOnlyWhatTheNodeMayLack(t *testing.T) {
 	ctx := t.Context()
 	err := p.Invalidate(ctx, fleet.Keys, []string{"replicated"}, 0)
 	since := mono.Now()
-	if err := errors.Join(err, p.Invalidate(ctx, fleet.Keys, []string{"lost", "elsewhere"}, 0)); err != nil {
+	if err := errors.Join(err, p.Invalidate(ctx, fleet.Keys, []string{"lost"}, 0)); err != nil {
 		t.Fatal(err)
 	}
-	admin.MSet(ctx, "replicated", "new", "lost", "old", "elsewhere", "new")
-	repeated, err := p.Repeat(ctx, recovery.Loss{Since: since, Holds: func(key string) bool { return key == "lost" || key == "replicated" }})
+	admin.MSet(ctx, "replicated", "new", "lost", "old")
+	repeated, err := p.Repeat(ctx, since)
 	if !repeated || err != nil {
 		t.Fatalf("got %v, %v", repeated, err)
 	}
-	if admin.Exists(ctx, "lost").Val() != 0 || admin.Exists(ctx, "replicated", "elsewhere").Val() != 2 {
+	if admin.Exists(ctx, "lost").Val() != 0 || admin.Exists(ctx, "replicated").Val() != 1 {
 		t.Errorf("left in Redis: %v", admin.Keys(ctx, "*").Val())
 	}
 }

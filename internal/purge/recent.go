@@ -11,7 +11,6 @@ import (
 	"github.com/corral/corral/internal/keyspace"
 	"github.com/corral/corral/internal/link"
 	"github.com/corral/corral/internal/mono"
-	"github.com/corral/corral/internal/recovery"
 	"github.com/corral/corral/internal/store"
 )
 
@@ -26,6 +25,7 @@ type recent struct {
 	count   int      // of the targets in done
 	// forgotten and latest are when the last write that was dropped from done, and the last of all, ended.
 	forgotten, latest time.Duration
+	holdUntil         time.Duration // the end of the longest hold, on the mono clock
 }
 
 // write is one attempt to bring targets to Redis.
@@ -46,6 +46,10 @@ func (r *recent) begin(jobs []job) *write {
 		r.sending = map[*write]bool{}
 	}
 	r.sending[w] = true
+	now := mono.Now()
+	for i := range jobs {
+		r.holdUntil = max(r.holdUntil, now+jobs[i].hold)
+	}
 	return w
 }
 
@@ -101,6 +105,12 @@ func (r *recent) since(then time.Duration) map[target]bool {
 	return targets
 }
 
+func (r *recent) holdLeft() time.Duration {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.holdUntil - mono.Now()
+}
+
 // LastWrite returns when Redis last confirmed an invalidation, on the mono clock; zero if it never has.
 func (p *Purger) LastWrite() time.Duration {
 	p.recent.mu.Lock()
@@ -110,17 +120,14 @@ func (p *Purger) LastWrite() time.Duration {
 
 // Repeat delivers again what a new primary may lack. It waits for no member: package recovery makes
 // them drop their copies, and the message is for those of an earlier version.
-func (p *Purger) Repeat(ctx context.Context, loss recovery.Loss) (repeated bool, err error) {
-	logLost := loss.Holds(p.Store.Space.Home(""))
+func (p *Purger) Repeat(ctx context.Context, since time.Duration) (repeated bool, err error) {
 	byKind := map[fleet.Kind][]job{}
-	for t := range p.recent.since(loss.Since) {
-		if logLost || t.kind != fleet.Keys || loss.Holds(t.text) {
-			byKind[t.kind] = append(byKind[t.kind], job{target: t, left: store.AllCopies})
-		}
+	for t := range p.recent.since(since) {
+		byKind[t.kind] = append(byKind[t.kind], job{target: t, left: store.AllCopies})
 	}
 	for kind, all := range byKind {
 		for jobs := range slices.Chunk(all, chunkSize) {
-			if result := p.write(ctx, jobs, p.Lag(), true); result.err != nil {
+			if result := p.write(ctx, jobs, max(p.Lag(), p.recent.holdLeft()), true); result.err != nil {
 				return true, result.err
 			}
 			p.Fleet.Tell(message(kind, jobs))

@@ -21,11 +21,11 @@ func (w *watch) check(conn *link.Conn, index int) error {
 	defer w.checking.Unlock()
 	w.tracker.mu.Lock()
 	v := visit{conn: conn, known: w.state, sharded: w.tracker.link.Sharded()}
-	w.stale = false
+	w.stale, w.checkFailed = false, false
 	w.tracker.mu.Unlock()
 
-	v.sameProcess = v.known.term != 0 && conn.Node() == v.known.node && !conn.Changed() && !v.known.wentBack
-	if v.known.stale || !v.sameProcess || index != v.known.index {
+	v.sameProcess = v.reachesKnownProcess()
+	if v.known.stale || conn.Changed() || !v.sameProcess || index != v.known.index {
 		r, err := v.settle(w.tracker.recordKey(index))
 		if err != nil {
 			w.tracker.mu.Lock()
@@ -51,6 +51,20 @@ type visit struct {
 	sharded bool
 	// At most one of these is true. Neither is on a first visit, or for a known server under a new link.Node.
 	sameProcess, replaced bool
+}
+
+// reachesKnownProcess reports that the node is the process that it was, and has been a primary throughout.
+func (v *visit) reachesKnownProcess() bool {
+	conn, known := v.conn, &v.known
+	switch {
+	case known.term == 0 || conn.Node() != known.node || known.wentBack:
+		return false
+	case !conn.Changed():
+		return true
+	}
+	// The link compares with the last connection that passed all its checks, which may be an older one.
+	canTell := conn.Info("master_replid2") != "" || known.checkFailed
+	return canTell && conn.Reaches(known.server) && (promotion(conn) == "" || promotion(conn) == known.promotion)
 }
 
 // settle returns the record once it accounts for the server that the connection reaches.
@@ -125,7 +139,7 @@ func (w *watch) follow(v *visit, index int, r *record) (e Event) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	w.takeKey(index)
-	w.node, w.server = v.conn.Node(), server
+	w.node, w.server, w.promotion = v.conn.Node(), server, promotion(v.conn)
 	t.lastVoid.Store(max(t.lastVoid.Load(), r.voided))
 
 	if w.recovering && !r.recovering() && r.term == w.term {
@@ -133,9 +147,9 @@ func (w *watch) follow(v *visit, index int, r *record) (e Event) {
 	}
 	if v.replaced || v.missedTerm(r) {
 		e = Replaced
-		w.owed = &report{since: w.lostSince(r), join: w.join, joins: w.joins}
+		w.owed = &report{due: mono.Now() + repeatFor, since: w.lostSince(r), join: w.join, joins: w.joins}
 	} else if w.owed != nil && r.beganWithVoid() {
-		w.owed = &report{since: w.lostSince(r)}
+		w.owed = &report{due: mono.Now() + repeatFor, since: w.lostSince(r)}
 	}
 	if r.term != w.term {
 		w.term, w.voided, w.revision = r.term, r.voided, r.number("revision")

@@ -74,15 +74,22 @@ func (c *client) check(_ context.Context, conn *link.Conn) error {
 		if redis.IsPermissionError(err) {
 			err = t.excuseIfLockedOut(conn, err)
 		}
-		if redis.IsAuthError(err) && conn.ServerID() == "" {
-			c.link.Client().Recheck()
-			return nil // the link refuses a connection that it cannot identify, and reports the failed login
-		}
 		if err != nil {
+			for _, each := range trackers {
+				each.noteFailedCheck(conn.Node())
+			}
 			return fmt.Errorf("checking whether Redis has lost data: %w", err)
 		}
 	}
 	return nil
+}
+
+func (t *Tracker) noteFailedCheck(node *link.Node) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, w := range t.watches {
+		w.checkFailed = w.checkFailed || w.node == node
+	}
 }
 
 func (t *Tracker) check(conn *link.Conn) error {

@@ -7,7 +7,6 @@ import (
 	"maps"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/corral/corral/internal/link"
@@ -19,6 +18,8 @@ const (
 	lapse        = time.Second // as in beat.lua
 	beatInterval = lapse / 4
 	quickBeat    = 50 * time.Millisecond // after a failure, and during a recovery
+	// repeatFor is how long a repeat is retried. The first try can meet a breaker that is about to close.
+	repeatFor = 700 * time.Millisecond
 )
 
 // errNewTerm is a reply from a record that has moved on. The next connection check follows it.
@@ -47,13 +48,16 @@ func (w *watch) beat(ctx context.Context) time.Duration {
 	}
 	sent := mono.Now()
 	reply, err := t.runScript(ctx, beatScript.On(s.key, s.term, t.id, sent.Milliseconds(), s.joins))
+	if err == nil {
+		w.dropKeyIfMoved(&s, reply.Server)
+	}
 	if err == nil && len(reply.Ints()) != 6 {
 		err = errNewTerm
 	}
 	if err != nil {
 		return w.beatFailed(&s, err)
 	}
-	pause, e := w.beatDone(&s, sent, reply.Ints(), w.recordMoved(ctx, &s, reply))
+	pause, e := w.beatDone(&s, sent, reply.Ints(), t.hasLowerKey(ctx, &s))
 	if e != 0 {
 		t.notify(e)
 	}
@@ -68,34 +72,31 @@ func (t *Tracker) runScript(ctx context.Context, op link.Op) (*link.Op, error) {
 	return &ops[0], ops[0].Err
 }
 
-// recordMoved reports that slots have moved so that the node's record is now under another key.
-func (w *watch) recordMoved(ctx context.Context, s *state, reply *link.Op) bool {
-	t := w.tracker
-	if !t.link.Sharded() {
-		return false
+// dropKeyIfMoved gives up a record whose slot has gone to a node with a watch of its own.
+func (w *watch) dropKeyIfMoved(s *state, answeredBy string) {
+	w.tracker.mu.Lock()
+	defer w.tracker.mu.Unlock()
+	if other := w.tracker.byServer[answeredBy]; other != nil && other != w && w.key == s.key {
+		w.dropKey()
 	}
-	for index := range s.index {
-		if t.sameNode(ctx, s.key, t.recordKey(index)) {
+}
+
+// hasLowerKey reports that a slot has come to the node which gives it another record.
+func (t *Tracker) hasLowerKey(ctx context.Context, s *state) bool {
+	node, err := t.link.Route(ctx, s.key)
+	for index := 0; err == nil && index < s.index; index++ {
+		if holder, _ := t.link.Route(ctx, t.recordKey(index)); holder == node {
 			return true
 		}
 	}
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return t.byServer[reply.Server] != w
-}
-
-// sameNode errs towards true.
-func (t *Tracker) sameNode(ctx context.Context, a, b string) bool {
-	first, errA := t.link.Route(ctx, a)
-	second, errB := t.link.Route(ctx, b)
-	return first == second || errA != nil || errB != nil
+	return false
 }
 
 func (w *watch) beatFailed(s *state, err error) time.Duration {
 	w.tracker.mu.Lock()
 	defer w.tracker.mu.Unlock()
 	if errors.Is(err, errNewTerm) {
-		if w.term == s.term {
+		if w.term == s.term && w.key == s.key {
 			w.markStale()
 		}
 		return quickBeat
@@ -152,7 +153,10 @@ func (w *watch) endBeat(err error) {
 // report repeats the invalidations that a new server may lack, and tells its record how that went.
 func (w *watch) report(ctx context.Context, s *state) error {
 	t := w.tracker
-	outcome := t.repeat(ctx, Loss{Since: s.owed.since, Holds: func(key string) bool { return t.sameNode(ctx, key, s.key) }})
+	outcome, err := t.repeat(ctx, s.owed.since)
+	if err != nil && mono.Now() < s.owed.due && t.ctx.Err() == nil {
+		return err
+	}
 	text := fmt.Sprintf("%s %d %d", outcome, s.owed.join, s.owed.joins)
 	reply, err := t.runScript(ctx, confirmScript.On(s.key, s.term, t.id, text))
 	if err != nil {
@@ -169,29 +173,27 @@ func (w *watch) report(ctx context.Context, s *state) error {
 	return nil
 }
 
-// repeat returns an outcome for confirm.lua.
-func (t *Tracker) repeat(ctx context.Context, loss Loss) string {
+// repeat returns an outcome for confirm.lua, and an error if another try may have a better one.
+func (t *Tracker) repeat(ctx context.Context, since time.Duration) (outcome string, err error) {
 	t.mu.Lock()
-	caches, orphaned := slices.Collect(maps.Keys(t.caches)), t.lastOrphan > max(0, loss.Since)
+	caches, orphaned := slices.Collect(maps.Keys(t.caches)), t.lastOrphan > max(0, since)
 	t.mu.Unlock()
 
-	var failed, repeated atomic.Bool
+	repeated, errs := make([]bool, len(caches)), make([]error, len(caches))
 	var all sync.WaitGroup
-	for _, c := range caches {
-		all.Go(func() {
-			some, err := c.Repeat(ctx, loss)
-			failed.CompareAndSwap(false, err != nil)
-			repeated.CompareAndSwap(false, some)
-		})
+	for i, c := range caches {
+		all.Go(func() { repeated[i], errs[i] = c.Repeat(ctx, since) })
 	}
 	all.Wait()
-	switch {
-	case orphaned || failed.Load():
-		return "failed"
-	case repeated.Load():
-		return "repeated"
+	switch err := errors.Join(errs...); {
+	case orphaned:
+		return "failed", nil
+	case err != nil:
+		return "failed", err
+	case slices.Contains(repeated, true):
+		return "repeated", nil
 	}
-	return "nothing"
+	return "nothing", nil
 }
 
 // leave removes the client's line. If Redis does not answer, the line lapses.

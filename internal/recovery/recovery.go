@@ -46,19 +46,14 @@ const (
 	Voided
 )
 
-// Loss is what a node may lack: the writes since a time on the mono clock, to the keys that it Holds.
-type Loss struct {
-	Since time.Duration
-	Holds func(key string) bool
-}
-
 // Cache is one Loader or Invalidator.
 type Cache struct {
 	Space *keyspace.Space
 	// Void returns the ops that make all its data unusable. Each node runs those for its own keys.
 	Void func() []link.Op
-	// Repeat delivers again the invalidations that may be lost, and reports whether there were any.
-	Repeat func(context.Context, Loss) (repeated bool, err error)
+	// Repeat delivers again the invalidations that had not ended by a time on the mono clock, and
+	// reports whether there were any.
+	Repeat func(ctx context.Context, since time.Duration) (repeated bool, err error)
 	// LastWrite returns when its latest invalidation ended, on the mono clock; zero if it made none.
 	LastWrite func() time.Duration
 	// Notify must not block.

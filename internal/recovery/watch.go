@@ -26,11 +26,13 @@ type watch struct {
 
 // state is what a client knows of a record.
 type state struct {
-	key    string // empty while another node has taken its slot
-	index  int
-	node   *link.Node
-	server string
-	stale  bool // the record must be read again
+	key         string // empty while another node has taken its slot
+	index       int
+	node        *link.Node
+	server      string
+	promotion   string // the server's, when the record was last read
+	checkFailed bool   // the link will report the last change of server once more
+	stale       bool   // the record must be read again
 	// wentBack says that the record has lost a write though the server seems the same, as behind a proxy.
 	wentBack bool
 
@@ -49,6 +51,7 @@ type state struct {
 
 // report is what a client has to do, and tell the record, after a change of server.
 type report struct {
+	due         time.Duration // when to stop trying to repeat
 	since       time.Duration // it must repeat the invalidations that ended after this
 	join, joins int64         // as they were on the old server
 }
@@ -104,11 +107,16 @@ func (w *watch) takeKey(index int) {
 	key := w.tracker.recordKey(index)
 	for _, other := range w.tracker.watches {
 		if other != w && other.key == key {
-			other.key, other.witnessed, other.recovering = "", false, false
-			other.markStale()
+			other.dropKey()
 		}
 	}
 	w.key, w.index = key, index
+}
+
+// dropKey stops the heartbeat until the node has been checked again. The tracker's mu is held.
+func (w *watch) dropKey() {
+	w.key, w.witnessed, w.recovering = "", false, false
+	w.markStale()
 }
 
 // setDeadline stops reads of a node that is still recovering at that time, even if no heartbeat gets
