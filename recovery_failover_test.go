@@ -74,17 +74,40 @@ func TestFailoverEndsOldRowsWithinASecond(t *testing.T) {
 }
 
 // keepsTheCache runs a test whose clients must all reach a new primary within a second. On a starved
-// machine they may not, and then voiding is right; so it passes if one of a few runs keeps the cache.
+// machine they may not, and then voiding is right. So a run in which this process stalled is repeated.
 func keepsTheCache(t *testing.T, run func(*testing.T) (kept bool)) {
 	t.Parallel()
 	for attempt := range 4 {
-		kept := false
-		t.Run(fmt.Sprint("attempt ", attempt+1), func(t *testing.T) { kept = run(t) })
+		var kept bool
+		stall := longestStall(func() {
+			t.Run(fmt.Sprint("attempt ", attempt+1), func(t *testing.T) { kept = run(t) })
+		})
 		if kept || t.Failed() {
 			return
 		}
+		if stall < 50*time.Millisecond {
+			t.Fatal("the cache was voided")
+		}
+		t.Logf("the cache was voided, in a run with a stall of %v", stall)
 	}
 	t.Fatal("the cache was never kept")
+}
+
+// longestStall returns the longest that a goroutine had to wait for its turn while fn ran.
+func longestStall(fn func()) (longest time.Duration) {
+	running, stop := context.WithCancel(ctx)
+	var watching sync.WaitGroup
+	watching.Go(func() {
+		for running.Err() == nil {
+			began := time.Now()
+			time.Sleep(time.Millisecond)
+			longest = max(longest, time.Since(began))
+		}
+	})
+	defer watching.Wait()
+	defer stop()
+	fn()
+	return
 }
 
 // writeSteadily has each writer update and invalidate rows of its own, until stop is called.

@@ -211,6 +211,9 @@ func TestSnapshotWithoutARecordIsNotBelieved(t *testing.T) {
 func TestLostOrDamagedRecordCostsNoLoad(t *testing.T) {
 	t.Parallel()
 	d := restarting(t, nil)
+	d.warm(d.instance())
+	d.freeze()
+	d.rollBack() // the record then holds a void, which a new one must carry on
 	a, b := d.instance(), d.instance()
 	d.findsAll(a, span(10, 29))
 	for version, damage := range []func() redis.Cmder{
@@ -220,9 +223,9 @@ func TestLostOrDamagedRecordCostsNoLoad(t *testing.T) {
 	} {
 		d.ok(damage().Err())
 		d.eventually("a new record", func() bool { term, _ := d.admin.HGet(ctx, serverRecord, "term").Int64(); return term > 0 })
-		d.db.write(1)
-		d.ok(a.Invalidate(ctx, 1))
-		d.sees(b, 1, version+2)
+		d.db.write(9)
+		d.ok(a.Invalidate(ctx, 9))
+		d.sees(b, 9, version+2)
 		d.findsAll(b, span(10, 29))
 	}
 	equal(d.world, "loads", d.db.loadsOf(span(10, 29)...), 20)

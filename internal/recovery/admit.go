@@ -52,6 +52,17 @@ func (w *watch) admit(conn *link.Conn, key string) error {
 	return nil
 }
 
+// restoreNotes tells a record that has replaced a lost or moved one which caches need no deletes.
+func (w *watch) restoreNotes(conn *link.Conn, key string) {
+	var notes []link.Op
+	w.tracker.mu.Lock()
+	for c := range w.admitted {
+		notes = append(notes, admitScript.On(key, "cache:"+c.Space.Name, w.voided))
+	}
+	w.tracker.mu.Unlock()
+	_ = runHere(conn, notes) // without a note, another client deletes once more
+}
+
 func (w *watch) unadmitted() (caches []*Cache, voided string) {
 	w.tracker.mu.Lock()
 	defer w.tracker.mu.Unlock()

@@ -36,6 +36,9 @@ func (w *watch) check(conn *link.Conn, index int) error {
 		if e := w.follow(&v, index, &r); e != 0 {
 			w.tracker.notify(e)
 		}
+		if r.term != v.known.term {
+			w.restoreNotes(conn, w.tracker.recordKey(index))
+		}
 	}
 	server := conn.ServerID()
 	w.tracker.mu.Lock()
@@ -75,7 +78,7 @@ func (v *visit) settle(key string) (record, error) {
 	for range maxEnters {
 		var err error
 		term := max(time.Now().UnixMicro(), r.term+1, v.known.term+1)
-		r, err = enter(v.conn, key, do, r.term, term)
+		r, err = enter(v.conn, key, do, r.term, term, v.known.voided)
 		if err != nil {
 			return r, err
 		}
@@ -152,9 +155,11 @@ func (w *watch) follow(v *visit, index int, r *record) (e Event) {
 		w.owed = &report{due: mono.Now() + repeatFor, since: w.lostSince(r)}
 	}
 	if r.term != w.term {
+		if !v.sameProcess || r.voided != w.voided {
+			clear(w.admitted)
+		}
 		w.term, w.voided, w.revision = r.term, r.voided, r.number("revision")
 		w.join, w.joins, w.witnessed, w.wentBack = 0, 0, false, false
-		clear(w.admitted)
 		if r.beganWithVoid() {
 			w.restartedBy = mono.Now() - max(r.age(), leastUptime(v.conn))
 		}

@@ -1,6 +1,6 @@
 -- Returns the record. Unless `action` is "read", or the record's term is no longer `expected`, it first
--- starts the term `term` on `server`:
---   adopt    the data is taken as it is;
+-- starts a term on `server`. `terms` is "<new term> <last void>".
+--   adopt    the data is taken as it is, and so is the last void that the client knows of;
 --   recover  it is kept if every listed client confirms before the deadline;
 --   void     every cache must delete its generations.
 local WINDOW = 850
@@ -32,7 +32,8 @@ local function begin(key, now, action, server, term)
   redis.call('HSET', key, 'server', server)
 end
 
-local function step(key, action, expected, server, term)
+local function step(key, action, expected, server, terms)
+  local term, voided = string.match(terms, '^(%d+) (%d+)$')
   local current = get(key, 'term')
   local starts = action ~= 'read' and current == tonumber(expected)
   if current == 0 then
@@ -41,5 +42,6 @@ local function step(key, action, expected, server, term)
   end
   local now = tick(key)
   if starts then begin(key, now, action, server, tonumber(term)) end
+  if starts and action == 'adopt' and tonumber(voided) > get(key, 'voided') then set(key, 'voided', tonumber(voided)) end
   return redis.call('HGETALL', key)
 end

@@ -3,6 +3,7 @@ package recovery
 import (
 	_ "embed"
 	"errors"
+	"fmt"
 	"strconv"
 	"time"
 
@@ -87,13 +88,13 @@ type record struct {
 }
 
 // enter reads the record. Unless the action is justRead, it first replaces the term expected.
-func enter(conn *link.Conn, key string, do action, expected, term int64) (record, error) {
+func enter(conn *link.Conn, key string, do action, expected, term, voided int64) (record, error) {
 	server := ""
 	if do != justRead {
 		server = conn.ServerID()
 	}
 	r := record{fields: map[string]string{}, readAt: mono.Now()}
-	ops := []link.Op{enterScript.On(key, string(do), expected, server, term)}
+	ops := []link.Op{enterScript.On(key, string(do), expected, server, fmt.Sprint(term, voided))}
 	conn.Run(ops)
 	for list := ops[0].Strings(); len(list) >= 2; list = list[2:] {
 		r.fields[list[0]] = list[1]

@@ -82,7 +82,8 @@ func (t *Tracker) watchFor(conn *link.Conn, index int) *watch {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	for _, w := range t.watches {
-		if w.key == key {
+		// Otherwise the key has come with its slot, from a node that is still there.
+		if w.key == key && (w.term == 0 || promoted(conn) || !startedEmpty(conn) || t.link.Down(w.node)) {
 			return w
 		}
 	}

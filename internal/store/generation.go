@@ -23,6 +23,7 @@ type generations struct {
 	stamp           uint64
 	replicaLagUntil int64
 	err             error
+	server          string // the one that answered
 	copy            uint8
 	complete        bool
 }
@@ -40,7 +41,7 @@ func (s *Store) appendGenerationReads(ops []link.Op, copyIndex uint8, tags []str
 }
 
 func (v *View) digest(copyIndex uint8, replies []link.Op) generations {
-	g := generations{copy: copyIndex, complete: true, err: link.FirstError(replies)}
+	g := generations{copy: copyIndex, server: replies[0].Server, complete: true, err: link.FirstError(replies)}
 	for i := range replies {
 		value := replies[i].Text
 		if len(value) != generationSize {

@@ -143,6 +143,7 @@ func (s *Store) Lookup(ctx context.Context, views []*View) error {
 			previous = sharableCopy(v)
 		}
 		v.generations = current
+		v.remoteCopy = v.remoteCopy || s.Link.Sharded() && read.Server != current.server // as after an ASK
 		v.Err = cmp.Or(read.Err, current.err)
 		if v.Err != nil || read.Text == "" {
 			continue
