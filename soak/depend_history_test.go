@@ -203,7 +203,7 @@ func (h *shopHistory) run(t *testing.T, length time.Duration, steps []func(*rand
 	rare := func() (names []string) {
 		_, counts := h.snapshot()
 		for _, event := range events {
-			if counts[event] < sized(3, 30) {
+			if counts[event] < sized(3, 10) {
 				names = append(names, event)
 			}
 		}

@@ -7,6 +7,7 @@ import (
 	"iter"
 	"log/slog"
 	"math/rand/v2"
+	"slices"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -154,14 +155,15 @@ func (s *shop) item(_ context.Context, id int) (product, error) {
 
 func (s *shop) page(ctx context.Context, id int) (product, error) {
 	items, joined := s.loaders[itemLevel], (id+2)%shopRows
+	// The JOIN comes first: after a nested read, DependsOn would share that read's position in the log.
+	own := orAbsent(s.db.read(itemLevel, joined), joined)
+	corral.DependsOn(ctx, items, joined)
 	p, err := items.Get(ctx, id)
 	if err != nil {
 		return nil, err
 	}
-	p = append(p, orAbsent(s.db.read(itemLevel, joined), joined)...)
-	corral.DependsOn(ctx, items, joined)
 	more, err := s.readMany(ctx, itemLevel, (id+1)%shopRows)
-	return append(append(p, more...), s.db.read(pageLevel, id)...), err
+	return slices.Concat(own, p, more, s.db.read(pageLevel, id)), err
 }
 
 func (s *shop) site(ctx context.Context, id int) (product, error) {
