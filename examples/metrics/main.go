@@ -50,7 +50,8 @@ func serve(addr string) error {
 	}
 	defer orders.Close()
 
-	prometheus.MustRegister(corralprom.NewCollector(users, orders), corralprom.NewFollowerCollector(simulatedFollower{time.Now()}))
+	prometheus.MustRegister(corralprom.NewCollector(users, orders))
+	prometheus.MustRegister(corralprom.NewFollowerCollector(simulatedFollower{time.Now()}))
 	http.Handle("/metrics", promhttp.Handler())
 
 	listener, err := net.Listen("tcp", addr)
