@@ -57,7 +57,7 @@ type Follower struct {
 	registry *registry
 	space    *keyspace.Space
 	recovery *recovery.Tracker
-	close    func()
+	closing  sync.Once
 	users    int // guarded by the registry's lock
 	member   member
 

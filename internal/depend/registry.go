@@ -38,7 +38,6 @@ func Follow(l *link.Link, space *keyspace.Space) *Follower {
 	f := r.followers[space.Entries]
 	if f == nil {
 		f = &Follower{registry: r, space: space, recovery: recovery.Open(l, space.Prefix)}
-		f.close = sync.OnceFunc(f.shutDown)
 		r.followers[space.Entries] = f
 	}
 	f.users++
@@ -52,7 +51,7 @@ func (r *registry) Close() {
 	defer r.mu.Unlock()
 	var closing sync.WaitGroup
 	for _, f := range r.followers {
-		closing.Go(f.close)
+		closing.Go(func() { f.shutDown(context.Background()) })
 	}
 	closing.Wait()
 }
@@ -63,8 +62,8 @@ func (f *Follower) retain() {
 	f.users++
 }
 
-// Release ends one use of f.
-func (f *Follower) Release() {
+// Release ends one use of f. It waits for Redis until ctx ends, and never long.
+func (f *Follower) Release(ctx context.Context) {
 	r := f.registry
 	r.mu.Lock()
 	f.users--
@@ -74,15 +73,17 @@ func (f *Follower) Release() {
 	}
 	r.mu.Unlock()
 	if last {
-		f.close()
+		f.shutDown(ctx)
 	}
 }
 
-func (f *Follower) shutDown() {
-	ctx, cancel := context.WithTimeout(context.Background(), leaveWait)
-	defer cancel()
-	f.member.leave(ctx)
-	f.recovery.Release(ctx)
+func (f *Follower) shutDown(ctx context.Context) {
+	f.closing.Do(func() {
+		ctx, cancel := context.WithTimeout(ctx, leaveWait)
+		defer cancel()
+		f.member.leave(ctx)
+		f.recovery.Release(ctx)
+	})
 }
 
 // member is a follower's place in its fleet, which it takes when a local tier first keeps a dependent

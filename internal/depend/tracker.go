@@ -31,13 +31,13 @@ func NewTracker(l *link.Link, prefix string, local bool) *Tracker {
 }
 
 // Close releases the followers, all at once: each may wait for a Redis that does not answer.
-func (t *Tracker) Close() {
+func (t *Tracker) Close(ctx context.Context) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.closed = true
 	var releasing sync.WaitGroup
 	for _, f := range *t.known.Swap(new([]*Follower)) {
-		releasing.Go(f.Release)
+		releasing.Go(func() { f.Release(ctx) })
 	}
 	releasing.Wait()
 }
@@ -57,7 +57,7 @@ func (t *Tracker) learn(f *Follower) {
 	known := []*Follower{f}
 	for _, other := range old {
 		if other.registry.closed.Load() || len(known) == 4*MaxFleets {
-			other.Release()
+			other.Release(context.Background())
 		} else {
 			known = append(known, other)
 		}
@@ -88,7 +88,7 @@ func (t *Tracker) followerFor(src *source) *Follower {
 		return nil
 	}
 	f := Follow(t.link, space)
-	defer f.Release()
+	defer f.Release(context.Background())
 	t.learn(f)
 	return f
 }
