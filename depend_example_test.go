@@ -10,7 +10,7 @@ import (
 	"github.com/corral/corral"
 )
 
-func ExampleDependsOn() {
+func ExampleDependsOn_join() {
 	type (
 		Product struct{ BrandID, ShopID int64 }
 		Shop    struct{ Name string }

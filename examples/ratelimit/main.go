@@ -35,13 +35,13 @@ func run(ctx context.Context, rdb redis.UniversalClient, db *demo.DB) error {
 		return err
 	}
 	defer users.Close()
-	ids, err := corral.New(rdb, "user-id-by-email", db.IDByEmail, limit)
+	byEmail, err := corral.New(rdb, "user-by-email", db.UserByEmail, limit)
 	if err != nil {
 		return err
 	}
-	defer ids.Close()
+	defer byEmail.Close()
 
-	return errors.Join(show(ctx, users, 1), show(ctx, ids, "user1@example.com"), show(ctx, users, 2), show(ctx, users, 1))
+	return errors.Join(show(ctx, users, 1), show(ctx, byEmail, "user1@example.com"), show(ctx, users, 2), show(ctx, users, 1))
 }
 
 func show[K comparable, V any](ctx context.Context, loader *corral.Loader[K, V], key K) error {

@@ -216,7 +216,7 @@ func (n *Node) compare(c *Conn) error {
 	if cause := context.Cause(c.ctx); cause != nil {
 		return cause
 	}
-	c.changed = !sameProcess || known.demoted || c.promotion() != known.promotion
+	c.changed = !sameProcess || known.demoted || c.PromotedSince(known.promotion)
 	if !c.changed {
 		return nil
 	}
@@ -235,7 +235,7 @@ func (n *Node) admit(c *Conn, rechecks uint64) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	if c.changed {
-		n.server = server{id: c.serverID, promotion: c.promotion(), since: c.dialed}
+		n.server = server{id: c.serverID, promotion: c.Promotion(), since: c.dialed}
 	}
 	// Connections that were idle during an outage may have died unnoticed.
 	wasDown := n.down()

@@ -57,8 +57,12 @@ func (s status) add(op *Op) {
 
 func (s status) replica() bool { return s["role"] == "slave" || s["role"] == "replica" }
 
-// promotion changes whenever the server is made a primary after it was a replica.
-func (s status) promotion() string { return s["master_replid2"] }
+// Promotion changes whenever the server is made a primary after it was a replica. It is "" before that,
+// and again once Redis has dropped its replication backlog, an hour after its last replica left.
+func (s status) Promotion() string { return strings.Trim(s["master_replid2"], "0") }
+
+// PromotedSince reports whether the server has been promoted again since it showed that Promotion.
+func (s status) PromotedSince(known string) bool { return s.Promotion() != "" && s.Promotion() != known }
 
 // replicas returns how many follow the server, if it tells.
 func (s status) replicas() (count int, known bool) {

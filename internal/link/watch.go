@@ -189,7 +189,7 @@ func (n *Node) askStatus() {
 
 func (n *Node) noteStatus(s status) {
 	n.watcher.noteReplicas(s)
-	promotedAgain := n.watcher.hasInfo && s.promotion() != n.server.promotion
+	promotedAgain := n.watcher.hasInfo && s.PromotedSince(n.server.promotion)
 	if !s.replica() && !promotedAgain {
 		return
 	}

@@ -67,7 +67,7 @@ func (v *visit) reachesKnownProcess() bool {
 	}
 	// The link compares with the last connection that passed all its checks, which may be an older one.
 	canTell := conn.Info("master_replid2") != "" || known.checkFailed
-	return canTell && conn.Reaches(known.server) && (promotion(conn) == "" || promotion(conn) == known.promotion)
+	return canTell && conn.Reaches(known.server) && !conn.PromotedSince(known.promotion)
 }
 
 // settle returns the record once it accounts for the server that the connection reaches.
@@ -142,7 +142,7 @@ func (w *watch) follow(v *visit, index int, r *record) (e Event) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	w.takeKey(index)
-	w.node, w.server, w.promotion = v.conn.Node(), server, promotion(v.conn)
+	w.node, w.server, w.promotion = v.conn.Node(), server, v.conn.Promotion()
 	t.lastVoid.Store(max(t.lastVoid.Load(), r.voided))
 
 	if w.recovering && !r.recovering() && r.term == w.term {

@@ -2,7 +2,6 @@ package recovery
 
 import (
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/corral/corral/internal/link"
@@ -15,10 +14,6 @@ import (
 func promoted(conn *link.Conn) bool {
 	return infoNumber(conn, "second_repl_offset") > 0 && conn.Info("total_net_repl_input_bytes") != "0"
 }
-
-// promotion changes each time the server is promoted. It is "" before that, and again once the server
-// has had no replica for a while.
-func promotion(conn *link.Conn) string { return strings.Trim(conn.Info("master_replid2"), "0") }
 
 // startedEmpty reports a server that got all its data from clients.
 func startedEmpty(conn *link.Conn) bool {
