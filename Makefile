@@ -1,6 +1,7 @@
 GOLANGCI_VERSION := v2.15.0
 GOLANGCI := .tools/golangci-lint-$(GOLANGCI_VERSION)/golangci-lint
 MODULES := ./ $(dir $(wildcard */go.mod))
+PUBLISHED := ./ $(dir $(wildcard corral*/go.mod))
 FUZZTIME ?= 5s
 COMPAT_PACKAGES ?= .
 
@@ -8,10 +9,10 @@ COMPAT_PACKAGES ?= .
 
 # Run every module's tests. Missing servers are fetched into .tools, or left out.
 # Most tests wait for a server, so more of them run at once than there are cores.
-# The benchmark goes without the race detector, for which all that it compares would be compiled again.
+# The race detector is for the published modules: it would compile the others' many dependencies again.
 test:
-	@.ci/with-servers sh -c '.ci/each-module "$(filter-out bench/,$(MODULES))" go test -race -parallel 6 "$$@"; raced=$$?; \
-		.ci/each-module bench/ go test "$$@" && exit $$raced' - $(ARGS) ./...
+	@.ci/with-servers sh -c '.ci/each-module "$(PUBLISHED)" go test -race -parallel 6 "$$@"; raced=$$?; \
+		.ci/each-module "$(filter-out $(PUBLISHED),$(MODULES))" go test "$$@" && exit $$raced' - $(ARGS) ./...
 
 lint: $(GOLANGCI)
 	@.ci/each-module "$(MODULES)" go mod tidy -diff

@@ -110,7 +110,10 @@ func TestKeysOfCopiesItsKeys(t *testing.T) {
 	buffer.text("bobby")
 	list[1] = "dave"
 	var got string
-	for key := range keys(ctx) {
+	for key, err := range keys(ctx) {
+		if err != nil {
+			t.Fatal(err)
+		}
 		got += key
 	}
 	if got != "alicecarol" {

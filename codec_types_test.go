@@ -135,9 +135,9 @@ func TestAProcessLearnsWhatAnAnyHolds(t *testing.T) {
 	}
 	if addr := os.Getenv(variable); addr != "" {
 		if len(os.Getenv(variable+"_CODEC")) > 0 {
-			fmt.Println(sources(addr, moneyInBase(10)))
+			fmt.Printf("%v\n", sources(addr, moneyInBase(10)))
 		} else {
-			fmt.Println(sources(addr))
+			fmt.Printf("%v\n", sources(addr))
 		}
 		return
 	}

@@ -62,7 +62,9 @@ func (s status) replica() bool { return s["role"] == "slave" || s["role"] == "re
 func (s status) Promotion() string { return strings.Trim(s["master_replid2"], "0") }
 
 // PromotedSince reports whether the server has been promoted again since it showed that Promotion.
-func (s status) PromotedSince(known string) bool { return s.Promotion() != "" && s.Promotion() != known }
+func (s status) PromotedSince(known string) bool {
+	return s.Promotion() != "" && s.Promotion() != known
+}
 
 // replicas returns how many follow the server, if it tells.
 func (s status) replicas() (count int, known bool) {

@@ -63,7 +63,8 @@ func (f *fleet) purge() {
 		files, err := f.db.Query("SHOW BINARY LOGS")
 		must(f.t, err)
 		defer files.Close()
-		if files.Next() && files.Next() {
+		files.Next() // past the oldest
+		if files.Next() {
 			return errors.New("an old file is left")
 		}
 		return nil
