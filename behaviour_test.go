@@ -96,6 +96,7 @@ func TestOnCluster(t *testing.T) {
 			t.Run(name, func(t *testing.T) {
 				w := newWorld(t, connect)
 				w.base = append(w.base, corral.WithLocal(1000))
+				w.slotsMove = true
 				defer keepMovingSlots(w, cluster)()
 				behaviour(w)
 			})

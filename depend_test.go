@@ -68,9 +68,13 @@ func dependentsFollowTheirRows(w *world) {
 	} {
 		for i, top := range tops {
 			source := []corral.Source{corral.FromRedis, corral.FromLocal}[i/2]
-			w.settlesOn(source, top, 1, version+1)
-			w.settlesOn(source, top, 5001+2*version, 0)
-			w.settlesOn(source, top, 5002+2*version, 0)
+			for id, want := range map[int]int{1: version + 1, 5001 + 2*version: 0, 5002 + 2*version: 0} {
+				w.sees(top, id, want)
+				// A hit needs every fleet below it in order at once, which moving slots may never allow.
+				if !w.slotsMove {
+					w.settlesOn(source, top, id, want)
+				}
+			}
 		}
 		written := []int{1, 5001 + 2*version, 5002 + 2*version}
 		w.db.write(written...)

@@ -68,6 +68,8 @@ type world struct {
 	admin   redis.UniversalClient
 	base    []option
 	logs    logBuffer
+	// slotsMove says that Cluster slots migrate throughout the test.
+	slotsMove bool
 }
 
 var fleets atomic.Int64

@@ -211,7 +211,9 @@ func TestSnapshotWithoutARecordIsNotBelieved(t *testing.T) {
 func TestLostOrDamagedRecordCostsNoLoad(t *testing.T) {
 	t.Parallel()
 	d := restarting(t, nil)
-	d.warm(d.instance())
+	first := d.instance()
+	d.warm(first)
+	d.ok(first.Close()) // it would void once more if the record were gone when it found the restart
 	d.freeze()
 	d.rollBack() // the record then holds a void, which a new one must carry on
 	a, b := d.instance(), d.instance()

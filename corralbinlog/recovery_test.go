@@ -3,6 +3,7 @@ package corralbinlog_test
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -191,11 +192,13 @@ func (w *world) whileAway(change func()) watched {
 	return v
 }
 
-func (v watched) expectCleared(cause string) {
+// expectCleared expects a Clear for one of the causes.
+func (v watched) expectCleared(causes ...string) {
 	v.Helper()
 	v.expect("CLEAR")
-	if clears := v.follower.Stats().Clears; clears[cause] == 0 {
-		v.Errorf("no Clear for %q: %v", cause, clears)
+	clears := v.follower.Stats().Clears
+	if !slices.ContainsFunc(causes, func(cause string) bool { return clears[cause] > 0 }) {
+		v.Errorf("no Clear for %q: %v", causes, clears)
 	}
 	v.expect("2", visit+"2")
 }
@@ -203,7 +206,8 @@ func (v watched) expectCleared(cause string) {
 func replayAcrossAnAlter(w *world) {
 	w.whileAway(func() { w.exec(visit+"1", "FLUSH BINARY LOGS", visit+"2") }).expect("1 2")
 	w = newWorld(w.TB, w.server)
-	w.whileAway(func() { w.exec(visit+"1", "ALTER TABLE users MODIFY team INT FIRST") }).expectCleared("schema_change")
+	// Read by today's columns, the old event does not fit. Within one batch, only the first cause is counted.
+	w.whileAway(func() { w.exec(visit+"1", "ALTER TABLE users MODIFY team INT FIRST") }).expectCleared("schema_change", "undecodable")
 }
 
 func purgedLog(w *world) {
