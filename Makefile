@@ -1,4 +1,4 @@
-GOLANGCI_VERSION := v2.15.0
+GOLANGCI_VERSION := 2.12.2
 GOLANGCI := .tools/golangci-lint-$(GOLANGCI_VERSION)/golangci-lint
 MODULES := ./ $(dir $(wildcard */go.mod))
 PUBLISHED := ./ $(dir $(wildcard corral*/go.mod))
@@ -64,8 +64,12 @@ compat: .tools/redis-server .tools/valkey-server .tools/mysql-server
 		go test -C corralbinlog -count=1 $(ARGS) ./...; \
 	done
 
-$(GOLANGCI):
-	GOBIN="$(CURDIR)/$(@D)" go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_VERSION)
+.tools/golangci-lint-%/golangci-lint:
+	GOBIN="$(CURDIR)/$(@D)" go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$(GOLANGCI_VERSION)
+
+# The same version, already built, which saves minutes.
+.tools/golangci-lint/bin/golangci-lint:
+	@.ci/fetch-server golangci-lint $(GOLANGCI_VERSION)
 
 .tools/%-server:
 	@.ci/fetch-server $(@F)

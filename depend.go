@@ -12,8 +12,8 @@ type Target[K comparable] interface {
 	invalidator() *Invalidator[K]
 }
 
-func (l *Loader[K, V]) invalidator() *Invalidator[K]   { return l.writer }
-func (v *Invalidator[K]) invalidator() *Invalidator[K] { return v }
+func (l *Loader[K, V]) invalidator() *Invalidator[K]   { return l.writer } //nolint:unused // called through Target
+func (v *Invalidator[K]) invalidator() *Invalidator[K] { return v }        //nolint:unused // called through Target
 
 // DependsOn says, in a load function, that the value being loaded is built from these rows of target:
 // invalidating one of them also invalidates the value. It is for rows that the function reads by itself,
