@@ -1,14 +1,12 @@
 package corral_test
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"log/slog"
 	"slices"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -67,7 +65,7 @@ type world struct {
 	connect func() redis.UniversalClient
 	admin   redis.UniversalClient
 	base    []option
-	logs    logBuffer
+	logs    testenv.LogBuffer
 	// slotsMove says that Cluster slots migrate throughout the test.
 	slotsMove bool
 }
@@ -263,20 +261,3 @@ func span(from, to int) (ids []int) {
 }
 
 func byParity(id int) []string { return []string{fmt.Sprint("parity:", id%2)} }
-
-type logBuffer struct {
-	mu  sync.Mutex
-	buf bytes.Buffer
-}
-
-func (b *logBuffer) Write(p []byte) (int, error) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.buf.Write(p)
-}
-
-func (b *logBuffer) String() string {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.buf.String()
-}

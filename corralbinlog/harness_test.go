@@ -1,7 +1,6 @@
 package corralbinlog_test
 
 import (
-	"bytes"
 	"context"
 	"database/sql"
 	"errors"
@@ -31,25 +30,8 @@ const patience = time.Minute
 
 var (
 	ctx  = context.Background()
-	logs lockedBuffer
+	logs testenv.LogBuffer
 )
-
-type lockedBuffer struct {
-	mu     sync.Mutex
-	buffer bytes.Buffer
-}
-
-func (b *lockedBuffer) Write(p []byte) (int, error) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.buffer.Write(p)
-}
-
-func (b *lockedBuffer) String() string {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.buffer.String()
-}
 
 func TestMain(m *testing.M) {
 	logging.Disable()
