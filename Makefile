@@ -4,6 +4,8 @@ MODULES := ./ $(dir $(wildcard */go.mod))
 PUBLISHED := ./ $(dir $(wildcard corral*/go.mod))
 FUZZTIME ?= 5s
 COMPAT_PACKAGES ?= .
+# The linter's cache holds absolute paths. Shared with a checkout that has since gone, it reports that one's generated code.
+export GOLANGCI_LINT_CACHE := $(CURDIR)/.tools/lint-cache
 
 .PHONY: test lint tidy demo soak fuzz bench size compat release-check
 
