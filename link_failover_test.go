@@ -30,10 +30,11 @@ func (w *world) follow(replica, primary *testenv.RedisServer) {
 
 func TestOpenConnectionsFollowAnAddressThatMoves(t *testing.T) {
 	t.Parallel()
-	for name, c := range map[string]struct{ replicated, demoted, noInfo bool }{
+	for name, c := range map[string]struct{ replicated, brieflyReplicated, demoted, noInfo bool }{
 		"old primary demoted":               {demoted: true},
 		"old primary demoted, without INFO": {demoted: true, noInfo: true},
 		"old primary left as it is":         {replicated: true},
+		"old primary left by a new replica": {brieflyReplicated: true},
 		"old primary left, without INFO":    {noInfo: true},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -43,9 +44,12 @@ func TestOpenConnectionsFollowAnAddressThatMoves(t *testing.T) {
 				w.ok(server.Client(t).Do(ctx, "acl", "setuser", "app", "on", "nopass", "~*", "&*", "+@all",
 					map[bool]string{true: "-info", false: "+info"}[c.noInfo]).Err())
 			}
-			if c.replicated {
+			replicate := func() {
 				w.follow(next, old)
-				w.eventually("the replica", func() bool { return strings.Contains(w.admin.Info(ctx, "replication").Val(), "state=online") })
+				w.eventually("the replica", func() bool { return strings.Contains(w.admin.Info(ctx, "replication").Val(), "connected_slaves:1") })
+			}
+			if c.replicated {
+				replicate()
 			}
 			proxy := testenv.Proxy(t, old.Addr)
 			connect := func() *loader {
@@ -54,6 +58,9 @@ func TestOpenConnectionsFollowAnAddressThatMoves(t *testing.T) {
 			reader, writer := connect(), connect()
 			w.settlesOn(corral.FromRedis, reader, 1, 1)
 			w.settlesOn(corral.FromRedis, writer, 2, 1)
+			if c.brieflyReplicated {
+				replicate()
+			}
 
 			w.ok(next.Client(t).Do(ctx, "replicaof", "no", "one").Err())
 			proxy.MoveTo(next.Addr)

@@ -66,10 +66,13 @@ func (s status) PromotedSince(known string) bool {
 	return s.Promotion() != "" && s.Promotion() != known
 }
 
-// replicas returns how many follow the server, if it tells.
-func (s status) replicas() (count int, known bool) {
-	count, err := strconv.Atoi(s["connected_slaves"])
-	return count, err == nil
+// departures returns a number that grows whenever a replica leaves the server, even one that came after
+// the last status. It is known if the server tells of its replicas at all.
+func (s status) departures() (count int, known bool) {
+	present, err := strconv.Atoi(s["connected_slaves"])
+	full, _ := strconv.Atoi(s["sync_full"])
+	partial, _ := strconv.Atoi(s["sync_partial_ok"])
+	return full + partial - present, err == nil
 }
 
 // connections returns how many the server has accepted before this one, or zero.

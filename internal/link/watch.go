@@ -35,7 +35,7 @@ type watcher struct {
 
 	clusterNode bool
 	hasInfo     bool
-	replicas    int
+	departures  int
 	alertUntil  time.Duration // a replica has left, perhaps to become the primary
 	connections int           // that the server had accepted at the last login
 	spacing     time.Duration
@@ -135,7 +135,8 @@ func (n *Node) noteLogin(c *Conn) {
 	}
 	w.spacing = 0
 	if c.changed {
-		w.replicas, w.alertUntil, n.fastest = 0, 0, 0
+		w.departures, _ = c.departures()
+		w.alertUntil, n.fastest = 0, 0
 	} else if c.encrypted {
 		w.spacing = time.Duration(c.connections()-w.connections) * handshakeShare
 	}
@@ -144,9 +145,9 @@ func (n *Node) noteLogin(c *Conn) {
 }
 
 func (w *watcher) noteReplicas(s status) {
-	before := w.replicas
-	w.replicas, w.hasInfo = s.replicas()
-	if w.replicas < before {
+	before := w.departures
+	w.departures, w.hasInfo = s.departures()
+	if w.departures > before {
 		w.alertUntil = mono.Now() + failoverWindow
 	}
 }
@@ -171,7 +172,7 @@ func (n *Node) askStatus() {
 	w.asking, w.asked = true, mono.Now()
 	ops := []Op{Command("", "hello", n.endpoint.protocol())} // which needs no right
 	if w.hasInfo {
-		ops[0] = Command("", "info", "replication")
+		ops = []Op{Command("", "info", "replication"), Command("", "info", "stats")} // Redis 6 takes one section
 	}
 	n.client.tasks.Go(func() {
 		if err := n.client.own.RunOn(n.ctx, n, ops); err != nil {
@@ -180,8 +181,8 @@ func (n *Node) askStatus() {
 		n.mu.Lock()
 		defer n.mu.Unlock()
 		w.asking = false
-		answered := ops[0].Err == nil || Refused(ops[0].Err)
-		if answered && ops[0].Server == n.server.id {
+		err := FirstError(ops)
+		if answered := err == nil || Refused(err); answered && ops[0].Server == n.server.id {
 			n.noteStatus(statusOf(ops))
 		}
 	})
