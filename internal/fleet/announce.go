@@ -44,20 +44,53 @@ func (f *Fleet) publish(channel string, m *Message) link.Op {
 	return link.Command(f.roster, "publish", channel, m.encode())
 }
 
-// Announce returns nil once every member has applied m or has stopped trusting its memory. It also
-// returns the profiles of the fleet's readers.
-func (f *Fleet) Announce(ctx context.Context, m Message) ([]Profile, error) {
-	acks := &acknowledgements{}
+// Announcement is a message that the members are to acknowledge.
+type Announcement struct {
+	fleet   *Fleet
+	message Message
+	via     *subscriber // nil if acknowledgements cannot arrive
+	acks    *acknowledgements
+}
+
+// NewAnnouncement prepares m. Run its Ops, pass them to Await, and call End.
+func (f *Fleet) NewAnnouncement(m Message) *Announcement {
+	a := &Announcement{fleet: f, message: m, acks: &acknowledgements{from: map[uint64]bool{}, arrived: make(chan struct{}, 1)}}
 	if own := f.membership.Load(); own != nil {
-		acks = own.subscriber.expect(&m)
-		defer own.subscriber.forget(&m)
+		a.via = own.subscriber
+		a.via.expect(&a.message, a.acks)
 	}
-	publish := f.publish(f.changes, &m)
-	ops := []link.Op{rosterScript.On(f.roster), publish}
+	return a
+}
+
+// Ops returns the ops that read the roster and publish the message.
+func (a *Announcement) Ops() (read, publish link.Op) {
+	f := a.fleet
+	return rosterScript.On(f.roster), f.publish(f.changes, &a.message)
+}
+
+// End stops collecting acknowledgements.
+func (a *Announcement) End() {
+	if a.via != nil {
+		a.via.forget(&a.message)
+	}
+}
+
+// Announce is a whole announcement of m.
+func (f *Fleet) Announce(ctx context.Context, m Message) ([]Profile, error) {
+	a := f.NewAnnouncement(m)
+	defer a.End()
+	read, publish := a.Ops()
+	ops := []link.Op{read, publish}
 	if err := f.Link.Do(ctx, ops); err != nil {
 		return nil, err
 	}
-	read, published := &ops[0], &ops[1]
+	return a.Await(ctx, &ops[0], &ops[1])
+}
+
+// Await returns nil once every member has applied the message or has stopped trusting its memory. It also
+// returns the profiles of the fleet's readers.
+func (a *Announcement) Await(ctx context.Context, read, published *link.Op) ([]Profile, error) {
+	f := a.fleet
 	if read.Err != nil {
 		return nil, read.Err
 	}
@@ -67,7 +100,7 @@ func (f *Fleet) Announce(ctx context.Context, m Message) ([]Profile, error) {
 	r := parseRoster(read)
 
 	start := mono.Now()
-	w := waiting{ctx: ctx, acks: acks, silent: r.members}
+	w := waiting{ctx: ctx, acks: a.acks, silent: r.members}
 	if r.age < Trust {
 		// Members of a roster that Redis has lost may be trusting still. All who listen must answer.
 		w.listeners, w.listenersUntil = int(published.Int()), start+Trust-r.age
@@ -77,7 +110,7 @@ func (f *Fleet) Announce(ctx context.Context, m Message) ([]Profile, error) {
 	} else {
 		w.until(start + resendAfter)
 		if !w.settled() {
-			f.Link.Send(publish)
+			f.Link.Send(published.Again())
 			w.until(start + revokeAfter)
 		}
 	}

@@ -33,7 +33,10 @@ func (s *subscriber) dispatch(channel, payload string) {
 			f.Apply(Message{Kind: All}) // it may be an invalidation from a later version
 		}
 	}
-	if m.seq != 0 {
+	switch {
+	case m.sender == s.id && awaited != nil:
+		awaited.add(s.id)
+	case m.sender != s.id && m.seq != 0:
 		inbox := s.inboxOf(m.sender)
 		s.link.SendOn(s.node, link.Command(inbox, "publish", inbox, reply.encode()))
 	}
@@ -56,14 +59,12 @@ func (a *acknowledgements) add(subscriberID uint64) {
 }
 
 // expect addresses m so that its acknowledgements come back here, until forget is called.
-func (s *subscriber) expect(m *Message) *acknowledgements {
-	a := &acknowledgements{from: map[uint64]bool{}, arrived: make(chan struct{}, 1)}
+func (s *subscriber) expect(m *Message, a *acknowledgements) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.messages++
 	m.sender, m.seq = s.id, sequenceNumber(s.database(), s.messages)
 	s.awaited[m.seq] = a
-	return a
 }
 
 func (s *subscriber) forget(m *Message) {

@@ -105,7 +105,7 @@ func New(rdb redis.UniversalClient, c Config) (*Instance, error) {
 	}
 	in.Fleet = fleet.New(joining)
 	in.Purger = purge.New(purge.Config{
-		Store: in.Store, Fleet: in.Fleet, Recovery: in.recovery, Own: own, Backlog: in.backlogChanged,
+		Store: in.Store, Fleet: in.Fleet, Recovery: in.recovery, Tasks: &in.Tasks, Own: own, Backlog: in.backlogChanged,
 	})
 	if c.Bloom != nil {
 		bloom := *c.Bloom

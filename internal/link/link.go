@@ -87,7 +87,7 @@ func (l *Link) Route(ctx context.Context, key string) (*Node, error) {
 	return l.client.cluster.route(ctx, key, l.Timeout())
 }
 
-// Do runs ops, in no particular order, and leaves a reply or an error in each. If it returns an
+// Do runs ops, in no particular order (see InOrder), and leaves a reply or an error in each. If it returns an
 // error, which is then ctx's, the ops may still run and the caller must not touch them again.
 func (l *Link) Do(ctx context.Context, ops []Op) error { return l.RunOn(ctx, nil, ops) }
 

@@ -22,6 +22,7 @@ type Op struct {
 	script *Script
 	args   []any
 	once   bool
+	onEach bool // args are the script's keys
 
 	link       *Link
 	call       *call
@@ -32,6 +33,8 @@ type Op struct {
 	asking     bool  // it follows an ASK redirect
 	attempts   uint8
 	redirects  uint8
+	place      uint16 // of its command in the round trip that answered it
+	trip       uint32 // the number of that round trip
 }
 
 // Read returns an op that fetches the string under key. Reads that leave together share one reply.
@@ -70,7 +73,7 @@ func itemsOf[T any](reply any) []T {
 }
 
 // Again returns a new op with the same request.
-func (o *Op) Again() Op { return Op{Key: o.Key, script: o.script, args: o.args} }
+func (o *Op) Again() Op { return Op{Key: o.Key, script: o.script, args: o.args, onEach: o.onEach} }
 
 func (o *Op) isRead() bool { return o.script == nil && o.args == nil }
 
@@ -113,6 +116,17 @@ func FirstError(ops []Op) error {
 	return nil
 }
 
+// InOrder reports whether ops were answered in one round trip, and ran in the order given. Any one of
+// them may be sent again by itself, as when Redis lacks its script.
+func InOrder(ops []Op) bool {
+	for i := 1; i < len(ops); i++ {
+		if ops[i].trip == 0 || ops[i].trip != ops[i-1].trip || ops[i].place < ops[i-1].place {
+			return false
+		}
+	}
+	return true
+}
+
 // call is a caller waiting for its ops.
 type call struct {
 	left atomic.Int32
@@ -148,3 +162,9 @@ func (s *Script) Alone() *Script {
 
 // On returns an op that runs s on key.
 func (s *Script) On(key string, args ...any) Op { return Op{Key: key, script: s, args: args} }
+
+// OnEach returns an op that runs s on each of keys, which are strings, in one command and with no
+// further arguments. Its reply is a list. A Redis with several shards may refuse it.
+func (s *Script) OnEach(keys []any) Op {
+	return Op{Key: keys[0].(string), script: s, args: keys, onEach: true}
+}

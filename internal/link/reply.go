@@ -64,7 +64,9 @@ func (n *Node) failed(c *Conn, t *trip, cause error) {
 
 // deliver gives each op its reply, or sends it again in a way that Redis may accept.
 func (t *trip) deliver(c *Conn) {
+	number := c.node.client.trips.Add(1)
 	for i, op := range t.ops {
+		op.trip, op.place = number, uint16(t.replies[i].cmd)
 		op.Err, op.Server = op.take(t.cmds[t.replies[i].cmd], t.replies[i].index), c.serverID
 	}
 	t.learnSizes()
@@ -85,7 +87,7 @@ func (t *trip) deliver(c *Conn) {
 		if again == nil {
 			again = map[*Node][]*Op{}
 		}
-		op.Err, again[next] = nil, append(again[next], op)
+		op.Err, op.trip, again[next] = nil, 0, append(again[next], op)
 	}
 	for next, ops := range again {
 		next.mu.Lock()
@@ -141,10 +143,10 @@ func (n *Node) refused(op *Op, cmd redis.Cmder) *Node {
 	return nil
 }
 
-// isMerged reports whether cmd, which carries op, is an MGET or a script of several keys.
+// isMerged reports whether cmd is an MGET, or a script for op and others.
 func isMerged(op *Op, cmd redis.Cmder) bool {
 	if op.script != nil {
-		return cmd.Args()[2] != 1
+		return !op.onEach && cmd.Args()[2] != 1
 	}
 	_, mget := cmd.(*redis.StringSliceCmd)
 	return mget

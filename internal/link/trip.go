@@ -108,6 +108,9 @@ func (t *trip) compose(ctx context.Context, merge merging) {
 			if at.index == next {
 				t.readKeys = append(t.readKeys, op.Key)
 			}
+		case op.onEach:
+			script := mergedScript{script: op.script, keys: op.args, sendSource: op.sendSource}
+			t.cmds = append(t.cmds, script.command(ctx))
 		case op.script != nil:
 			at = t.mergeScript(op, merge == mergeNone || merge == mergeRepeatable && op.once || op.alone || op.script.alone)
 		default:

@@ -14,6 +14,7 @@ import (
 	"github.com/corral/corral/internal/fleet"
 	"github.com/corral/corral/internal/recovery"
 	"github.com/corral/corral/internal/store"
+	"github.com/corral/corral/internal/tasks"
 )
 
 const (
@@ -35,6 +36,8 @@ type Config struct {
 	Store    *store.Store
 	Fleet    *fleet.Fleet
 	Recovery *recovery.Tracker
+	// Tasks runs the deliveries that callers share.
+	Tasks *tasks.Group
 	// Own is this instance's key spelling and replica lag.
 	Own fleet.Profile
 	// Backlog is told when invalidations start to queue, with the cause, and with nil when they end.
@@ -44,10 +47,12 @@ type Config struct {
 // Purger delivers one instance's invalidations.
 type Purger struct {
 	Config
-	fleetLag atomic.Int64 // the longest that a reader has asked for
-	warned   atomic.Bool  // Backlog was last told of a cause
-	pending  pending
-	recent   recent
+	fleetLag   atomic.Int64 // the longest that a reader has asked for
+	apartUntil atomic.Int64 // on the mono clock; see apartFor
+	warned     atomic.Bool  // Backlog was last told of a cause
+	groups     groups
+	pending    pending
+	recent     recent
 }
 
 // target is one thing to invalidate: an entry's Redis key, a tag, or all.
@@ -87,12 +92,12 @@ func (p *Purger) Invalidate(ctx context.Context, kind fleet.Kind, texts []string
 		for i, text := range chunk {
 			jobs[i] = job{target: target{kind, text}, left: store.AllCopies, hold: hold}
 		}
-		undone, readers, err := p.deliver(ctx, jobs, true)
-		if err != nil {
-			cause, queued = err, queued+len(undone)
-			p.postpone(undone, err)
+		result := p.deliverWithOthers(ctx, jobs)
+		if undone := result.undone(jobs); len(undone) > 0 {
+			cause, queued = result.err, queued+len(undone)
+			p.postpone(undone, result.err)
 		}
-		if kind == fleet.Keys && slices.ContainsFunc(readers, p.encodesKeysDifferently) {
+		if kind == fleet.Keys && slices.ContainsFunc(result.readers, p.encodesKeysDifferently) {
 			mismatch = ErrKeyEncoding
 		}
 	}

@@ -17,6 +17,7 @@ import (
 	"github.com/corral/corral/internal/mono"
 	"github.com/corral/corral/internal/recovery"
 	"github.com/corral/corral/internal/store"
+	"github.com/corral/corral/internal/tasks"
 	"github.com/corral/corral/internal/testenv"
 )
 
@@ -108,7 +109,7 @@ func onRedis(t *testing.T) (p *Purger, admin *redis.Client, backlog *[]error) {
 	t.Cleanup(func() { tracker.Release(t.Context()) })
 	backlog = new([]error)
 	return New(Config{
-		Store: store.New(store.Config{Link: l, Space: space}), Recovery: tracker,
+		Store: store.New(store.Config{Link: l, Space: space}), Recovery: tracker, Tasks: new(tasks.Group),
 		Fleet:   fleet.New(fleet.Config{Link: l, Space: space, Apply: func(fleet.Message) {}}),
 		Backlog: func(cause error) { *backlog = append(*backlog, cause) },
 	}), server.Client(t), backlog

@@ -125,12 +125,15 @@ func (p *Purger) Repeat(ctx context.Context, since time.Duration) (repeated bool
 	for t := range p.recent.since(since) {
 		byKind[t.kind] = append(byKind[t.kind], job{target: t, left: store.AllCopies})
 	}
-	for kind, all := range byKind {
+	for _, all := range byKind {
 		for jobs := range slices.Chunk(all, chunkSize) {
-			if result := p.write(ctx, jobs, max(p.Lag(), p.recent.holdLeft()), true); result.err != nil {
-				return true, result.err
+			w := p.write(ctx, jobs, max(p.Lag(), p.recent.holdLeft()), true)
+			if w.announcement != nil {
+				w.announcement.End()
 			}
-			p.Fleet.Tell(message(kind, jobs))
+			if w.err != nil {
+				return true, w.err
+			}
 		}
 	}
 	return len(byKind) > 0, nil

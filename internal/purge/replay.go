@@ -27,10 +27,9 @@ func (p *Purger) replay(ctx context.Context) (cause error) {
 	}
 	for _, kind := range kinds {
 		for jobs := range slices.Chunk(p.pending.list(kind), chunkSize) {
-			undone, _, err := p.deliver(ctx, jobs, false)
-			if err != nil {
-				cause = err
-			}
+			result := p.deliver(ctx, jobs, false)
+			undone := result.undone(jobs)
+			cause = cmp.Or(result.err, cause)
 			p.pending.update(jobs, undone)
 			p.reportIfCaughtUp()
 			if len(undone) == len(jobs) && !p.Store.Link.Sharded() {

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"slices"
 	"time"
 
 	"github.com/corral/corral/internal/entry"
@@ -30,7 +31,7 @@ func (s *Store) Copies() CopySet {
 // instances were waiting for the key's lease.
 func DropEntry(key string, lag time.Duration) link.Op {
 	if lag == 0 {
-		return dropScript.On(key, "", 0)
+		return dropScript.On(key)
 	}
 	tombstone := entry.Encode(&entry.Header{Token: newToken(), ReplicaLagUntil: ReplicaLagUntil(lag)})
 	return dropScript.On(key, tombstone, lag.Milliseconds()+1)
@@ -50,4 +51,29 @@ func ReplicaLagUntil(lag time.Duration) int64 {
 		return 0
 	}
 	return time.Now().Add(lag).UnixMilli() + 1
+}
+
+// DropAll returns the op that invalidates several entries or generations at once, with no replica lag.
+//
+// It also names a key of the fleet's own. So a Redis with several shards refuses it, unless it runs on the shard of
+// the fleet's log and roster, and keeps its order with their commands. check, which must follow it, finds the keys
+// that a proxy has missed by running it on one shard regardless.
+func (s *Store) DropAll(keys []string) (drop, check link.Op) {
+	dropped := append(make([]any, 0, 1+len(keys)), s.anchor)
+	for _, key := range keys {
+		dropped = append(dropped, key)
+	}
+	checked := slices.Clone(dropped)
+	checked[0] = "exists"
+	return dropScript.OnEach(dropped), link.Command(keys[0], checked...)
+}
+
+// Dropped reads the replies to DropAll: 1 for each key whose lease had waiters, and whether all keys are gone.
+func Dropped(drop, check *link.Op) (waited []int64, gone bool) {
+	replies, _ := drop.Reply.([]any)
+	waited = drop.Ints() // a key that failed has an error in its place
+	if len(waited) == 0 || len(waited) < len(replies) {
+		return nil, false
+	}
+	return waited[1:], check.Err == nil && check.Int() == 0
 }

@@ -3,6 +3,6 @@
 local function step(key, tombstone, ms)
   local waiters = redis.pcall('GETRANGE', key, 18, 18)
   redis.call('DEL', key)
-  if tombstone ~= '' then redis.call('SET', key, tombstone, 'PX', ms) end
+  if tombstone then redis.call('SET', key, tombstone, 'PX', ms) end
   return waiters == 'W' and 1 or 0
 end

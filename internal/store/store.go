@@ -69,7 +69,8 @@ type Config struct {
 // Store reads and writes the entries of one fleet.
 type Store struct {
 	Config
-	leaseMS any // boxed once, for commands
+	// These are boxed once, for commands. Nothing is ever stored under anchor.
+	leaseMS, anchor any
 
 	copies   atomic.Pointer[copyChoice]
 	extended [256]atomic.Pointer[extension]
@@ -80,7 +81,7 @@ type Store struct {
 
 // New returns a store.
 func New(config Config) *Store {
-	return &Store{Config: config, leaseMS: config.Lease.Milliseconds()}
+	return &Store{Config: config, leaseMS: config.Lease.Milliseconds(), anchor: config.Space.Home("anchor")}
 }
 
 // newToken returns a number that no other lease has had. It is never zero.
