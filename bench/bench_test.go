@@ -2,7 +2,9 @@ package main
 
 import (
 	"context"
+	"encoding/xml"
 	"errors"
+	"io"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -49,6 +51,10 @@ func TestEveryWorkloadRuns(t *testing.T) {
 				w.contenders = w.contenders[:1]
 			case "wide/value-1MB", "drill/loads":
 				w.keys = 2
+			case "drill/old-read", "drill/write-back": // each key takes some milliseconds
+				w.keys = 10
+			case "headline/service-http":
+				testenv.MySQL(t).Kill()
 			}
 			out, err := brief(t, w, "")
 			if err != nil {
@@ -108,6 +114,8 @@ func TestCheatsAreVoid(t *testing.T) {
 		{"a hit without Redis", "headline/redis", fromNowhere, "lookups in Redis"},
 		{"a miss without a fill", "headline/cold", fromDatabase, "keys in Redis"},
 		{"a lost delete", "wide/writes", noDeletes, "old row"},
+		{"a lost delete that is timed", "wide/delay-invalidate", noDeletes, "old row"},
+		{"a single miss without a load", "wide/delay-miss", fromNowhere, "0 loads"},
 	} {
 		t.Run(c.cheat, func(t *testing.T) {
 			t.Parallel()
@@ -154,6 +162,67 @@ func TestSummaryNamesTheBestPeer(t *testing.T) {
 		if want := (outcome{"", "600", c.peer, c.ratio}); got != want {
 			t.Errorf("got %q, want %q", got, want)
 		}
+	}
+}
+
+func TestSummaryNamesEachRival(t *testing.T) {
+	scored := func(c contender, figure float64) result {
+		c.aside = "weaker"
+		return result{contender: c, samples: []sample{{figure}}}
+	}
+	ours := result{contender: corralLocal, samples: []sample{{600}}}
+	all := []result{ours, scored(rueidisLocal, 200), scored(sturdycLocal, 900), scored(sturdycGet, 1200), scored(cacheLocal, 5000)}
+	got := outcomes(workload{title: "W", rivals: []library{libRueidis, libSturdyc, libGoZero}}, column{format: plain}, ours, all)
+	want := []outcome{
+		{"W, against rueidisaside", "600", "rueidisaside, 200", "3.00x"},
+		{"W, against sturdyc", "600", "sturdyc, Get first, 1200", "0.50x"},
+	}
+	if !slices.Equal(got, want) {
+		t.Errorf("got %q, want %q", got, want)
+	}
+}
+
+func TestValuesHaveTheirDependencies(t *testing.T) {
+	for _, f := range []features{{dependencies: 1}, {dependencies: 1000}, {dependencies: 1, nestedReads: true}, {dependencies: 1000, nestedReads: true}} {
+		ctx, db := t.Context(), newDatabase(1)
+		s := site{contender: contender{features: f, redisTimeout: 3 * time.Second}, addrs: []string{testenv.Redis(t).Addr}, fleet: "rows", db: db}
+		in, err := plainRows.open(s)
+		if err != nil {
+			t.Fatal(err)
+		}
+		t.Cleanup(in.close)
+		client := s.goRedis(0)
+		t.Cleanup(func() { client.Close() })
+		p, err := openParts(client, s)
+		if err != nil {
+			t.Fatal(err)
+		}
+		t.Cleanup(func() { p.loader.Close() })
+		err = errors.Join(in.keep([]int{0}), p.loader.Invalidate(ctx, f.dependencies-1), in.verify(ctx, 0))
+		if err != nil || db.loads() != 2 {
+			t.Errorf("%+v: %d loads, want 2; error %v", f, db.loads(), err)
+		}
+	}
+}
+
+func TestCommandDrawsTheChart(t *testing.T) {
+	testenv.Redis(t).Kill()
+	file := filepath.Join(t.TempDir(), "chart.svg")
+	if err := run([]string{"-workloads", "drill", "-chart", file}, io.Discard); err == nil {
+		t.Error("a chart was accepted without its workload")
+	}
+	err := run([]string{"-workloads", "service$", "-contenders", "sturdyc|go-zero", "-rounds", "1", "-seconds", "0.01",
+		"-keys", "100", "-chart", file}, io.Discard)
+	if err != nil {
+		t.Fatal(err)
+	}
+	var chart struct {
+		Labels []string `xml:"g>text"`
+	}
+	data, err := os.ReadFile(file)
+	err = errors.Join(err, xml.Unmarshal(data, &chart))
+	if err != nil || len(chart.Labels) != 4 || !slices.Contains(chart.Labels, "sturdyc") || !strings.HasSuffix(chart.Labels[1], " old rows") {
+		t.Errorf("got the labels %q and the error %v", chart.Labels, err)
 	}
 }
 

@@ -22,9 +22,12 @@ const (
 	libGoRedisCache
 	libGoZero
 	libSturdyc
+	libGoRedis // its own client-side cache
 	libMGET
-	libBatcher // only the round trips, to show the floor under a Redis hit
-	libNone    // answers from a slice, to show what the harness costs
+	libBatcher  // only the round trips, to show the floor under a Redis hit
+	libBareMiss // the same for a miss
+	libBareWake // the same for callers that wait for another instance's load
+	libNone     // answers from a slice, to show what the harness costs
 )
 
 // contender is a library and the way it is set up.
@@ -39,6 +42,7 @@ type contender struct {
 	getFirst              bool // the same two: try a plain Get before the read-through call
 	earlyRefresh          bool // sturdyc
 	fastCodec             bool // MGET
+	features                   // corral
 
 	// redisTimeout, unless zero, replaces corral's default, which a stalled machine can exceed.
 	redisTimeout time.Duration
@@ -72,7 +76,7 @@ func (s site) goRedis(pool int) redis.UniversalClient {
 // peerRedis returns a client for a peer, and the commands to send through it.
 func (s site) peerRedis() (redis.UniversalClient, redis.Cmdable, string, error) {
 	pool, setup := 0, "go-redis defaults"
-	if s.topology == slowLink {
+	if s.topology.delay() > 0 {
 		pool, setup = s.callers, "a connection for each caller"
 	}
 	client := s.goRedis(pool)
@@ -80,7 +84,7 @@ func (s site) peerRedis() (redis.UniversalClient, redis.Cmdable, string, error) 
 		return client, client, setup, nil
 	}
 	options, setup := redis.DefaultBlockingAutoPipelineOptions(), "go-redis's experimental AutoPipeline"
-	if s.topology == slowLink {
+	if s.topology.delay() > 0 {
 		options.FullDuplex, setup = true, setup+", full duplex"
 	}
 	pipeliner, err := client.AutoPipelineWithOptions(options)
@@ -102,6 +106,14 @@ type instance struct {
 	stored func(i int) (string, []byte, error)
 	// settle, unless nil, waits for the writes that reads have left running.
 	settle func()
+	// cached, unless nil, says whether a read of the row would be a hit, and loads nothing.
+	cached func(ctx context.Context, i int) (bool, error)
+	// removeRange, unless nil, deletes rows from..to-1.
+	removeRange func(ctx context.Context, from, to int) error
+	// beforeHits, unless nil, runs before each turn of hits.
+	beforeHits func(ctx context.Context) error
+	// tierLag is how long an idle local tier may take to learn of a write.
+	tierLag time.Duration
 }
 
 // check reads row i and refuses any other.
@@ -119,6 +131,33 @@ func (in *instance) awaitWrites() {
 	}
 }
 
+// awaitCached waits until the rows are hits. A miss may be answered before its value is stored.
+func (in *instance) awaitCached(rows []int) error {
+	if in.cached == nil {
+		return nil
+	}
+	deadline := time.Now().Add(3 * time.Second)
+	return together(len(rows), func(n int) error {
+		for time.Now().Before(deadline) {
+			hit, err := in.cached(context.Background(), rows[n])
+			if hit || err != nil {
+				return err
+			}
+			time.Sleep(100 * time.Microsecond)
+		}
+		return fmt.Errorf("row %d was read, but is not among the keys in Redis", rows[n])
+	})
+}
+
+// span returns from..to-1.
+func span(from, to int) []int {
+	rows := make([]int, to-from)
+	for n := range rows {
+		rows[n] = from + n
+	}
+	return rows
+}
+
 func wrongAnswer(i int) error { return fmt.Errorf("wrong answer for row %d", i) }
 
 // opener is a table, whatever its key and value types.
@@ -134,7 +173,8 @@ type table[K comparable, V any] struct {
 func (t table[K, V]) open(s site) (*instance, error) {
 	return [...]func(site) (*instance, error){
 		libCorral: t.corral, libRueidis: t.rueidisAside, libGoRedisCache: t.goRedisCache,
-		libGoZero: t.goZero, libSturdyc: t.sturdyc, libMGET: t.mget, libBatcher: t.bareBatcher, libNone: t.noCache,
+		libGoZero: t.goZero, libSturdyc: t.sturdyc, libGoRedis: t.clientSideCache, libMGET: t.mget,
+		libBatcher: t.bareBatcher, libBareMiss: t.bareMiss, libBareWake: t.bareWake, libNone: t.noCache,
 	}[s.library](s)
 }
 

@@ -12,6 +12,8 @@ type database struct {
 	rows []rowState
 	// query, unless nil, runs after a load has read its row, and is what makes a database slow.
 	query func()
+	// server, unless nil, holds the rows and their versions.
+	server *sqlTable
 }
 
 type rowState struct {
@@ -24,6 +26,9 @@ func newDatabase(rows int) *database { return &database{rows: make([]rowState, r
 
 func (db *database) load(i int) stamp {
 	db.rows[i].loads.Add(1)
+	if db.server != nil {
+		return db.server.load(i)
+	}
 	s := stamp{id: int64(i), version: db.rows[i].version.Load()}
 	if db.query != nil {
 		db.query()
@@ -33,7 +38,12 @@ func (db *database) load(i int) stamp {
 }
 
 // commit changes a row and returns its new version.
-func (db *database) commit(i int) int64 { return db.rows[i].version.Add(1) }
+func (db *database) commit(i int) int64 {
+	if db.server != nil {
+		return db.server.commit(i)
+	}
+	return db.rows[i].version.Add(1)
+}
 
 // confirm records that the delete which followed a commit has returned.
 func (db *database) confirm(i int, version int64) {

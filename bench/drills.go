@@ -2,8 +2,8 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -11,11 +11,13 @@ import (
 )
 
 func drills() []workload {
+	// go-redis's client-side cache is nothing but a local tier, so it has no place in the frozen drill.
+	withClientSide := append(slices.Clone(redisOnly), goRedisLocal)
 	return []workload{
-		{name: "loads", title: "Loads for one cold key, 200 callers on 8 instances", measure: loadsForAKey, keys: 10, callers: 200, contenders: redisOnly},
-		{name: "write-back", title: "Old row written back by a load that a commit and a delete overtook", measure: writeBack, keys: 50, contenders: redisOnly},
-		{name: "old-read", title: "Old reads on another instance after a delete has returned, with local tiers", measure: oldReads, keys: 1000,
-			contenders: []contender{corralLocal, rueidisLocal, cacheLocal, goZeroPlain, sturdycLocal}},
+		{name: "loads", title: "Loads for one cold key, 200 callers on 8 instances", measure: loadsForAKey, keys: 10, callers: 200, contenders: withClientSide},
+		{name: "write-back", title: "Old row written back by a load that a commit and a delete overtook", measure: writeBack, keys: 50, contenders: withClientSide},
+		{name: "old-read", title: "Old reads on another instance after a delete has returned, with local tiers", measure: oldReads, keys: 300,
+			contenders: []contender{corralLocal, rueidisLocal, cacheLocal, goZeroPlain, sturdycLocal, goRedisLocal}},
 		{name: "frozen", title: "Frozen Redis, no local tier", measure: frozen, keys: 200, contenders: redisOnly},
 	}
 }
@@ -61,6 +63,8 @@ func writeBack(s *session, l *lab, w workload) error {
 		if err != nil {
 			return 0, err
 		}
+		// A write that follows the answer gets time to arrive. If it is refused, there is nothing to wait for.
+		time.Sleep(5 * time.Millisecond)
 		return percentOld(reader, h.db, i)
 	})
 }
@@ -69,10 +73,9 @@ func oldReads(s *session, l *lab, w workload) error {
 	ctx := context.Background()
 	return s.drill(l, w, 2, column{title: "Old row served", format: percent}, func(h *herd, i int) (float64, error) {
 		writer, reader := h.fleet[0], h.fleet[1]
-		if err := errors.Join(reader.verify(ctx, i), reader.verify(ctx, i)); err != nil {
+		if err := reader.keep([]int{i}); err != nil {
 			return 0, err
 		}
-		reader.awaitWrites()
 		h.db.commit(i)
 		if err := writer.remove(ctx, i); err != nil {
 			return 0, err

@@ -20,11 +20,20 @@ type topology int
 const (
 	oneRedis topology = iota
 	threeShards
-	slowLink // one Redis behind a proxy that adds linkDelay in each direction
+	slowLink // one Redis behind a proxy that delays it
+	nearLink // the same, as within one data centre
 )
 
-// linkDelay is about the least that an idle Go process can sleep.
-const linkDelay = time.Millisecond
+// delay returns what the proxy adds in each direction.
+func (t topology) delay() time.Duration {
+	switch t {
+	case slowLink:
+		return time.Millisecond // about the least that an idle Go process can sleep
+	case nearLink:
+		return 250 * time.Microsecond
+	}
+	return 0
+}
 
 // lab holds one workload's servers. It is the testing.TB that testenv asks for, as far as testenv uses one.
 type lab struct {
@@ -64,9 +73,12 @@ func withLab(t topology, f func(*lab) error) (err error) {
 	}
 	l.server = testenv.Redis(l)
 	l.addrs, l.nodes = []string{l.server.Addr}, []*redis.Client{l.server.Client(l)}
-	if t == slowLink {
+	if t == nearLink {
+		sharpenTimers(l)
+	}
+	if t.delay() > 0 {
 		proxy := testenv.Proxy(l, l.server.Addr)
-		proxy.Delay(linkDelay)
+		proxy.Delay(t.delay())
 		l.addrs = []string{proxy.Addr}
 	}
 	return f(l)
@@ -110,21 +122,6 @@ func (l *lab) usage() (total redisUsage) {
 		total.cpuSeconds += figure("CPU", "used_cpu_sys") + figure("CPU", "used_cpu_user")
 	}
 	return total
-}
-
-// pingMillis returns the median round trip that contenders have.
-func (l *lab) pingMillis() float64 {
-	client := redis.NewClient(&redis.Options{Addr: l.addrs[0]})
-	defer client.Close()
-	times := make([]float64, 21)
-	for i := range times {
-		start := time.Now()
-		if err := client.Ping(context.Background()).Err(); err != nil {
-			l.Fatalf("PING: %v", err)
-		}
-		times[i] = time.Since(start).Seconds() * 1000
-	}
-	return median(times)
 }
 
 func (l *lab) flush() {

@@ -23,6 +23,7 @@ type session struct {
 	maxKeys    int           // unless zero, shrinks every workload
 	profiler   profiler
 	outcomes   []outcome
+	bars       []bar // for the chart
 }
 
 func main() {
@@ -37,13 +38,14 @@ func run(args []string, out io.Writer) error {
 	flags := flag.NewFlagSet("bench", flag.ExitOnError)
 	picked := regexp.MustCompile("")
 	s.contenders = picked
-	flags.Func("workloads", "run the workloads whose names match this `regexp`, such as headline, wide, memory or drill", compileInto(&picked))
+	flags.Func("workloads", "run the workloads whose names match this `regexp`, such as headline, wide, features, memory or drill", compileInto(&picked))
 	flags.Func("contenders", "run the contenders whose names match this `regexp`, such as ^corral$", compileInto(&s.contenders))
-	flags.IntVar(&s.rounds, "rounds", 0, "rounds of each workload (default 5 for headline, 3 for wide, 1 for expiry)")
-	seconds := flags.Float64("seconds", 0.3, "seconds that each contender runs in a round")
+	flags.IntVar(&s.rounds, "rounds", 0, "rounds of each workload (default 5 for headline, 3 for wide and features, 1 for expiry)")
+	seconds := flags.Float64("seconds", 0.3, "seconds that each contender runs in a round; twice that in the service workloads")
 	flags.IntVar(&s.maxKeys, "keys", 0, "use at most this many keys in a workload")
 	flags.StringVar(&s.profiler.cpuFile, "cpuprofile", "", "write a CPU profile of the timed parts to this `file`")
 	flags.StringVar(&s.profiler.memFile, "memprofile", "", "write a profile of the timed parts' allocations to this `file`")
+	chartFile := flags.String("chart", "", "write a bar chart of "+chartedWorkload+" to this SVG `file`")
 	list := flags.Bool("list", false, "list the workloads and run nothing")
 	if err := flags.Parse(args); err != nil {
 		return err
@@ -57,9 +59,11 @@ func run(args []string, out io.Writer) error {
 		return errors.New("-rounds, -keys and -seconds must be positive")
 	case len(chosen) == 0:
 		return fmt.Errorf("no workload matches %q: -list names them", picked)
+	case *chartFile != "" && !picked.MatchString(chartedWorkload):
+		return fmt.Errorf("-chart needs the workload %s", chartedWorkload)
 	case *list:
 		for _, w := range chosen {
-			fmt.Fprintf(out, "%-28s %s\n", w.name, w.title)
+			fmt.Fprintf(out, "%-32s %s\n", w.name, w.title)
 		}
 		return nil
 	}
@@ -76,6 +80,9 @@ func run(args []string, out io.Writer) error {
 		}
 	}
 	s.printSummary()
+	if *chartFile != "" {
+		failures = append(failures, writeFile(*chartFile, func(w io.Writer) error { return drawChart(w, s.bars) }))
+	}
 	return errors.Join(append(failures, s.profiler.write())...)
 }
 
@@ -93,8 +100,9 @@ func (s *session) run(w workload) error {
 	}
 	fmt.Fprintf(s.out, "\n### %s\n\n`%s`\n\n", w.title, w.name)
 	return withLab(w.topology, func(l *lab) error {
-		if w.topology == slowLink {
-			fmt.Fprintf(s.out, "The delay is a proxy in this process. An idle round trip through it takes %s.\n\n", millis(l.pingMillis()))
+		if w.topology.delay() > 0 {
+			fmt.Fprintf(s.out, "The delay is a proxy in this process, set to %v each way. An idle round trip through it takes %s.\n\n",
+				w.topology.delay(), millis(l.pingMillis()))
 		}
 		return w.measure(s, l, w)
 	})

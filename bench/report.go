@@ -107,7 +107,7 @@ func (s *session) report(w workload, columns []column, results []result) {
 	}
 	// The first contender is corral, unless a flag has left it out.
 	ours := results[0]
-	compared := w.summarized && !w.noRatio && ours.library == libCorral && ours.void == nil
+	compared := (w.summarized || w.variants) && !w.noRatio && ours.library == libCorral && ours.void == nil
 	if compared {
 		titles = append(titles, "Ratio of "+ours.name+" to it")
 	}
@@ -146,9 +146,36 @@ func (s *session) report(w workload, columns []column, results []result) {
 	}
 	for _, r := range results {
 		if w.summarized && r.library == libCorral {
-			s.outcomes = append(s.outcomes, compare(w, columns[0], r, results))
+			s.outcomes = append(s.outcomes, outcomes(w, columns[0], r, results)...)
 		}
 	}
+	if w.name == chartedWorkload {
+		s.bars = barsOf(columns, results)
+	}
+}
+
+// outcomes returns the summary's lines for one of corral's results.
+func outcomes(w workload, main column, ours result, all []result) []outcome {
+	if w.rivals == nil {
+		return []outcome{compare(w, main, ours, all)}
+	}
+	var lines []outcome
+	for _, rival := range w.rivals {
+		var variants []result
+		for _, r := range all {
+			if r.library == rival {
+				r.aside = ""
+				variants = append(variants, r)
+			}
+		}
+		if len(variants) > 0 {
+			line := compare(w, main, ours, variants)
+			name, _, _ := strings.Cut(variants[0].name, ",")
+			line.workload += ", against " + name
+			lines = append(lines, line)
+		}
+	}
+	return lines
 }
 
 // compare sets one of corral's results against the best peer's.

@@ -119,9 +119,11 @@ func together(n int, f func(int) error) error {
 	return first
 }
 
+const maxWorkers = 256
+
 // forEach runs f(0) to f(n-1), many at a time.
 func forEach(n int, f func(int) error) error {
-	workers := min(max(n/16, 1), 256)
+	workers := min(max(n/16, 1), maxWorkers)
 	return together(workers, func(worker int) error {
 		for i := worker; i < n; i += workers {
 			if err := f(i); err != nil {

@@ -145,3 +145,6 @@ var structKeys = keyShape[tenantKey]{
 
 // plainRows is the table of most workloads.
 var plainRows = table[int64, row]{intKeys, rowsWith(150)}
+
+// rowsOf returns a table whose rows have about that many bytes.
+func rowsOf(bytes int) opener { return table[int64, row]{intKeys, rowsWith(bytes - 250)} }

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"runtime"
-	"slices"
 	"sync/atomic"
 	"time"
 )
@@ -45,20 +44,21 @@ type caller struct {
 	ctx        context.Context
 	index      int
 	calls, old int64
-	done       bool // it has run out of keys
+	millis     []float64 // the time of each call, where a workload records it
+	done       bool      // it has run out of keys
 	_          [128]byte
 }
 
 func (w workload) callerCount() int { return cmp.Or(w.callers, runtime.GOMAXPROCS(0)) }
 
-// drive has each caller repeat call for a turn, and returns their totals. The time includes f's leftover writes.
-func (s *session) drive(l *lab, w workload, f fleet, call func(*caller) error) (total caller, c cost, err error) {
+// drive has each caller repeat call for a turn, and returns their totals. The time includes finish, which
+// waits for the writes that the calls have left running.
+func (s *session) drive(l *lab, w workload, call func(*caller) error, finish func([]caller) error) (total caller, c cost, err error) {
 	callers := make([]caller, w.callerCount())
 	c, err = s.timed(l, func() error {
 		var stop atomic.Bool
-		defer time.AfterFunc(s.turn, func() { stop.Store(true) }).Stop()
-		defer f.awaitWrites()
-		return together(len(callers), func(n int) error {
+		defer time.AfterFunc(s.turn*time.Duration(max(w.turns, 1)), func() { stop.Store(true) }).Stop()
+		err := together(len(callers), func(n int) error {
 			ctx, cancel := w.context.open()
 			defer cancel()
 			me := &callers[n]
@@ -73,12 +73,23 @@ func (s *session) drive(l *lab, w workload, f fleet, call func(*caller) error) (
 				}
 			}
 		})
+		if err != nil {
+			return err
+		}
+		return finish(callers)
 	})
 	for _, me := range callers {
 		total.calls += me.calls
 		total.old += me.old
+		total.millis = append(total.millis, me.millis...)
 	}
 	return total, c, err
+}
+
+// finish is drive's last step where it need not know which rows were loaded.
+func (f fleet) finish([]caller) error {
+	f.awaitWrites()
+	return nil
 }
 
 // sequence is the order in which rows are read, the same for every contender. Each caller starts at its own place.
@@ -114,7 +125,8 @@ func (q *sequence) next(me *caller, round int) int {
 func hits(s *session, l *lab, w workload) error {
 	order := newSequence(w)
 	return s.compete(w, rateColumns, func(index int) (entrant, error) {
-		f, db, err := l.startWarm(w, index, 1)
+		db := newDatabase(w.keys)
+		f, err := l.startWarm(w, index, 1, db)
 		if err != nil {
 			return entrant{}, err
 		}
@@ -130,13 +142,18 @@ func hits(s *session, l *lab, w workload) error {
 					return in.readRange(me.ctx, from, min(from+w.batch, w.keys))
 				}
 			}
+			if in.beforeHits != nil {
+				if err := in.beforeHits(context.Background()); err != nil {
+					return nil, err
+				}
+			}
 			loads := db.loads()
-			total, c, err := s.drive(l, w, f, call)
+			total, c, err := s.drive(l, w, call, f.finish)
 			if err != nil {
 				return nil, err
 			}
 			loads = db.loads() - loads
-			if loads > 0 {
+			if loads > w.contenders[index].auditLoads(c.elapsed) {
 				return nil, fmt.Errorf("warm keys reached the database %d times", loads)
 			}
 			return c.per(total.calls), checkTier(w, w.contenders[index], c.redis.lookups, float64(total.calls))
@@ -156,78 +173,4 @@ func checkTier(w workload, c contender, lookups, calls float64) error {
 		return fmt.Errorf("%.0f Redis hits made only %.0f lookups in Redis", calls, lookups)
 	}
 	return nil
-}
-
-// misses measures reads of keys that nobody has read before. Each turn has a new instance and an empty Redis.
-func misses(s *session, l *lab, w workload) error {
-	w.keys = min(w.keys, int(s.turn.Seconds()*1e6)) // a turn that runs out of keys ends early
-	callers := w.callerCount()
-	warmUp := min(w.keys/2, 2048)
-	each := max((w.keys-warmUp)/callers, 1)
-	turn := func(index int) (sample, error) {
-		l.flush()
-		db := newDatabase(warmUp + each*callers)
-		f, err := l.start(w, index, 1, db)
-		if err != nil {
-			return nil, err
-		}
-		defer f.close()
-		if err := warm(f[0], warmUp, 1); err != nil {
-			return nil, err
-		}
-		total, c, err := s.drive(l, w, f, func(me *caller) error {
-			me.done = int(me.calls) == each-1
-			_, err := f[0].check(me.ctx, warmUp+int(me.calls)*callers+me.index)
-			return err
-		})
-		if err != nil {
-			return nil, err
-		}
-		stored, err := l.nodes[0].DBSize(context.Background()).Result()
-		if want := total.calls + int64(warmUp); err == nil && (db.loads() != want || stored < want) {
-			err = fmt.Errorf("%d misses made %d loads and %d keys in Redis", want, db.loads(), stored)
-		}
-		return c.per(total.calls), err
-	}
-	return s.compete(w, rateColumns, func(index int) (entrant, error) {
-		f, err := l.start(w, index, 1, newDatabase(1))
-		if err != nil {
-			return entrant{}, err
-		}
-		defer f.close()
-		return entrant{f[0].setup, func(int) (sample, error) { return turn(index) }}, nil
-	})
-}
-
-// writes measures a mix in which every twentieth call commits a row and deletes it from the cache.
-func writes(s *session, l *lab, w workload) error {
-	order := newSequence(w)
-	columns := append(slices.Clone(rateColumns), column{title: "Old rows", format: percent})
-	return s.compete(w, columns, func(index int) (entrant, error) {
-		f, db, err := l.startWarm(w, index, 2)
-		if err != nil {
-			return entrant{}, err
-		}
-		return entrant{f[0].setup, func(round int) (sample, error) {
-			total, c, err := s.drive(l, w, f, func(me *caller) error {
-				in, i := f[me.index%len(f)], order.next(me, round)
-				if (int(me.calls)+me.index/len(f))%20 == 0 {
-					version := db.commit(i)
-					err := in.remove(me.ctx, i)
-					db.confirm(i, version)
-					return err
-				}
-				oldest := db.rows[i].deleted.Load()
-				got, err := in.check(me.ctx, i)
-				if got.version < oldest {
-					me.old++
-				}
-				return err
-			})
-			if err == nil && total.old > 0 && w.contenders[index].library == libCorral {
-				err = fmt.Errorf("%d reads gave an old row", total.old)
-			}
-			return append(c.per(total.calls), 100*float64(total.old)/float64(total.calls)), err
-		}}, nil
-	})
 }

@@ -17,13 +17,26 @@ type workload struct {
 
 	keys, callers int // no callers means one for each core
 	zipf          bool
-	batch         int // keys in a call, for batch reads
+	batch         int // keys in a call, for batch reads and deletes
+	warmUp        int // cold misses before the timed ones; zero for the default
+	turns         int // unless zero, how many times longer than usual a turn is
+	mix           mix
 	context       contextKind
 	ttl           time.Duration
 
 	summarized bool // corral's results are set against the best peer's, and appear in the summary
 	noRatio    bool // the figures can be zero, so a ratio would say nothing
+	variants   bool // every contender is corral, and is set against the first
+	// rivals, unless nil, each get a line in the summary in place of the best peer, whatever they guarantee.
+	rivals []library
 }
+
+// Why a peer does not count as the best one.
+const (
+	joinsReads = "a read may join one that began before a delete"
+	refills    = "a slow load may write an old row back"
+	lags       = "its local tier may answer with an old row after a delete"
+)
 
 var (
 	corralPlain   = contender{name: "corral"}
@@ -43,6 +56,9 @@ var (
 	cacheLocal   = contender{name: "go-redis/cache", library: libGoRedisCache, local: true, getFirst: true}
 	sturdycLocal = contender{name: "sturdyc", library: libSturdyc, local: true}
 	sturdycGet   = contender{name: "sturdyc, Get first", library: libSturdyc, local: true, getFirst: true}
+	goRedisLocal = contender{name: "go-redis client-side cache", library: libGoRedis, local: true}
+
+	bareProtocol = contender{name: "bare protocol", library: libBareMiss, aside: "no cache"}
 
 	peersForOne  = []contender{rueidisPlain, cacheGet, goZeroPlain, sturdycPlain}
 	peersForMany = []contender{rueidisPlain, cacheGet, cacheGetPiped, goZeroPlain, sturdycPiped}
@@ -50,7 +66,7 @@ var (
 	oneCaller   = against(peersForOne, corralPlain)
 	manyCallers = against(peersForMany, corralPlain)
 	redisOnly   = []contender{corralPlain, rueidisTracks, cachePlain, goZeroPlain, sturdycPlain}
-	localTiers  = []contender{corralLocal, corralShared, rueidisLocal, cacheLocal, sturdycLocal, sturdycGet}
+	localTiers  = []contender{corralLocal, corralShared, rueidisLocal, cacheLocal, sturdycLocal, sturdycGet, goRedisLocal}
 )
 
 func against(peers []contender, ours ...contender) []contender { return slices.Concat(ours, peers) }
@@ -68,6 +84,7 @@ func workloads() []workload {
 	return slices.Concat(
 		group("headline/", 5, summarized(headline())),
 		group("wide/", 3, summarized(wide())),
+		group("features/", 3, featureWorkloads()),
 		group("memory/", 1, []workload{
 			{name: "entry", title: "Bytes for an entry", measure: footprint, keys: 20_000, callers: 256,
 				contenders: against([]contender{rueidisLocal, cacheLocal, goZeroPlain, sturdycLocal}, corralLocal)},
@@ -94,8 +111,24 @@ func group(prefix string, rounds int, members []workload) []workload {
 	return members
 }
 
+// serviceContenders have their local tiers on, but for go-zero, which has none.
+var serviceContenders = slices.Concat(
+	[]contender{corralLocal, corralShared},
+	setAside(lags, rueidisLocal,
+		contender{name: "go-redis/cache, autopipelined", library: libGoRedisCache, local: true, getFirst: true, autoPipeline: true},
+		contender{name: "sturdyc, Get first, autopipelined", library: libSturdyc, local: true, getFirst: true, autoPipeline: true},
+		goRedisLocal),
+	setAside(refills, goZeroPlain))
+
 func headline() []workload {
+	rivals := []library{libRueidis, libSturdyc}
 	return []workload{
+		{name: "service", title: "A service: 4 instances with local tiers, Zipf over 10,000 keys, 1% writes, a 1 ms query", measure: writes,
+			keys: 10_000, callers: 256, zipf: true, turns: 2, mix: mix{instances: 4, writeEvery: 100, queryTime: time.Millisecond},
+			contenders: serviceContenders, rivals: rivals},
+		{name: "service-http", title: "The service over HTTP: 64 clients, 2,000 rows in MariaDB, Redis 0.25 ms away", measure: overHTTP,
+			keys: 2000, callers: 64, zipf: true, turns: 2, mix: mix{instances: 4, writeEvery: 100}, topology: nearLink,
+			contenders: serviceContenders, rivals: rivals},
 		{name: "local", title: "Local hits, Zipf over 10,000 keys, all cores", measure: hits, keys: 10_000, zipf: true,
 			contenders: slices.Concat(localTiers, setAside("no cache", contender{name: "harness alone", library: libNone, local: true}))},
 		{name: "redis", title: "Redis hits, 256 callers, even over 20,000 keys", measure: hits, keys: 20_000, callers: 256,
@@ -105,9 +138,11 @@ func headline() []workload {
 		{name: "single-deadline", title: "Redis hits, 1 caller, with a deadline", measure: hits, keys: 2000, callers: 1,
 			context: withDeadline, contenders: oneCaller},
 		{name: "cold", title: "Cold misses, 256 callers, instant database", measure: misses, keys: 1_000_000, callers: 256,
-			contenders: []contender{corralPlain, rueidisPlain, cachePlain, cachePiped, goZeroPlain, sturdycPiped}},
+			contenders: []contender{corralPlain, rueidisPlain, cachePlain, cachePiped, goZeroPlain, sturdycPiped, bareProtocol}},
 		{name: "wake", title: "End of a load to the last of 200 waiters on 8 instances", measure: wake, keys: 10_000, callers: 200,
-			contenders: against(setAside("each instance loads for itself", cachePlain, goZeroPlain, sturdycPlain), corralPlain, rueidisTracks)},
+			contenders: slices.Concat([]contender{corralPlain, rueidisTracks},
+				setAside("each instance loads for itself", cachePlain, goZeroPlain, sturdycPlain),
+				setAside("no cache", contender{name: "bare protocol", library: libBareWake}))},
 		{name: "expiry", title: "Reads that wait for the database while 300 hot keys expire", measure: expiry, keys: 300,
 			ttl: time.Second, rounds: 1, noRatio: true,
 			contenders: against(setAside("not its defaults", contender{name: "sturdyc, early refreshes", library: libSturdyc, local: true, earlyRefresh: true}),
@@ -123,12 +158,7 @@ var batchReaders = against(
 
 // wide has the workloads that vary one thing at a time. Only a peer with the same guarantee counts as the best.
 func wide() []workload {
-	const (
-		joinsReads = "a read may join one that began before a delete"
-		refills    = "a slow load may write an old row back"
-		lags       = "its local tier may answer with an old row after a delete"
-	)
-	rowsOf := func(bytes int) opener { return table[int64, row]{intKeys, rowsWith(bytes - 250)} }
+	someWrites := mix{instances: 2, writeEvery: 20}
 	nested := table[int64, order]{intKeys, nestedRows}
 	sharing := []contender{corralShared, rueidisLocal, cacheLocal, sturdycLocal, sturdycGet}
 	all := []workload{
@@ -149,12 +179,19 @@ func wide() []workload {
 		{name: "struct-keys-local", title: "Local hits, struct keys", table: table[tenantKey, row]{structKeys, plainRows.valueShape}, zipf: true, contenders: sharing},
 		{name: "million", title: "Redis hits, even over a million keys", keys: 1_000_000,
 			contenders: []contender{corralPlain, rueidisPlain, cacheGetPiped}},
-		{name: "writes", title: "5% writes, 256 callers on 2 instances, no local tier", measure: writes,
+		{name: "writes", title: "5% writes, 256 callers on 2 instances, no local tier", measure: writes, mix: someWrites,
 			contenders: against(setAside(refills, cachePiped, goZeroPlain, sturdycPiped), corralPlain, rueidisTracks)},
-		{name: "writes-local", title: "5% writes, 256 callers on 2 instances, Zipf, local tiers", measure: writes, zipf: true, callers: 256,
-			contenders: against(setAside(lags, rueidisLocal, cacheLocal, sturdycLocal), corralLocal)},
+		{name: "writes-local", title: "5% writes, 256 callers on 2 instances, Zipf, local tiers", measure: writes, mix: someWrites, zipf: true, callers: 256,
+			contenders: against(setAside(lags, rueidisLocal, cacheLocal, sturdycLocal, goRedisLocal), corralLocal)},
 		{name: "cluster", title: "Redis hits, Cluster of 3", topology: threeShards},
 		{name: "delay", title: "Redis hits, 256 callers, a link with 1 ms of delay each way", topology: slowLink, keys: 2000},
+		{name: "delay-miss", title: "One miss, 1 caller, 1 ms each way", measure: oneMiss, topology: slowLink, callers: 1,
+			contenders: append(against(setAside(refills, cachePlain, goZeroPlain, sturdycPlain), corralPlain, rueidisTracks), bareProtocol)},
+		{name: "delay-invalidate", title: "One invalidation, 2 instances, 1 ms each way", measure: oneDelete, topology: slowLink, callers: 1,
+			contenders: against(setAside(refills, cachePlain, goZeroPlain, sturdycPlain), corralPlain, rueidisTracks)},
+		{name: "delay-invalidate-local", title: "One invalidation, 2 instances with local tiers, 1 ms each way", measure: oneDelete,
+			topology: slowLink, callers: 1, rivals: []library{libRueidis},
+			contenders: against(setAside(lags, rueidisLocal, cacheLocal, sturdycLocal, goRedisLocal), corralLocal)},
 		{name: "tags", title: "Redis hits, tags on (no peer has any)", contenders: against(peersForMany, contender{name: "corral", tags: true})},
 		{name: "metrics", title: "Redis hits, corral's metrics on", contenders: against(peersForMany, contender{name: "corral", metrics: true})},
 		{name: "metrics-local", title: "Local hits, corral's metrics on", zipf: true, contenders: []contender{
