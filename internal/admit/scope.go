@@ -22,6 +22,7 @@ type Scope struct {
 
 	mu      sync.Mutex
 	permits []*permit
+	room    [1]*permit    // for the usual number of them
 	change  chan struct{} // made when somebody waits for one
 }
 
@@ -103,6 +104,9 @@ func (s *Scope) changed() {
 func (s *Scope) hold(p *permit) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if s.permits == nil {
+		s.permits = s.room[:0]
+	}
 	s.permits = append(s.permits, p)
 }
 

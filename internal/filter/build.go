@@ -42,7 +42,7 @@ func (s *Shared) startBuild(view *store.View) {
 	// The log comes first: a row that the scan misses is then one whose write the log has.
 	head, err := s.readLog(changelog.NoWords, true)
 	if err != nil {
-		s.store.Settle([]*store.Lease{&b.lease})
+		s.store.Settle([]*store.Lease{&b.lease}).Wait()
 		return
 	}
 	b.bits = newBits(s.nextCapacity(b.previous), s.FalsePositives)
@@ -161,7 +161,7 @@ func (s *Shared) failBuild(what string, cause error) {
 
 func (s *Shared) endBuild() {
 	s.build.cancel()
-	s.store.Settle([]*store.Lease{&s.build.lease})
+	s.store.Settle([]*store.Lease{&s.build.lease}).Wait()
 	s.next.Store(nil)
 	s.build = nil
 	s.nextScan = mono.Now() + min(scanSpacing<<min(2*s.failures, 16), maxBackoff)

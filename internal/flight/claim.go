@@ -26,7 +26,7 @@ var (
 
 // claim acts on what each flight last saw in Redis. Those whose key is free try for its mutex together.
 func (e *Engine) claim(flights []*flight) {
-	leases := make([]*store.Lease, 0, len(flights))
+	leases := flights[0].room.leases[:0]
 	for _, f := range flights {
 		f.lease.Reset(&f.seen.View)
 		e.claimOrWait(f)

@@ -95,6 +95,7 @@ type Engine struct {
 
 	flights   table
 	merger    merger
+	early     earlyFills
 	refreshes refreshQueue
 	failing   failingKeys
 	good      goodKey

@@ -61,7 +61,10 @@ func (e *Engine) Ensure(ctx context.Context, reads []*Read, policy Policy) error
 	for _, r := range reads {
 		r.known = [2]uint64{r.View.Holder(), recordToken(&r.View)}
 	}
-	return e.Fetch(ctx, e.takeCached(slices.Clone(reads), policy), &Call{Policy: policy})
+	if err := e.Fetch(ctx, e.takeCached(slices.Clone(reads), policy), &Call{Policy: policy}); err != nil {
+		return err
+	}
+	return e.outwaitFills(ctx, reads) // some may have joined a reader's flight
 }
 
 // takeCached answers the reads for which Redis held all that the policy wants, and returns the rest.
@@ -163,10 +166,13 @@ func (e *Engine) joinOrStart(ctx context.Context, reads []*Read, policy Policy) 
 		}
 		r.deadline = caller.Deadline
 		isNew := e.flights.joinOrStart(r, policy, caller, !nesting.UnderBatch)
-		if isNew {
-			started = append(started, r.flight)
-		} else {
+		switch {
+		case !isNew:
 			joined++
+		case started == nil:
+			started = append(r.flight.room.flights[:0], r.flight)
+		default:
+			started = append(started, r.flight)
 		}
 	}
 	if joined > 0 && !policy.Background {
@@ -190,7 +196,7 @@ func (e *Engine) await(ctx context.Context, reads []*Read, call Call) (err error
 			continue
 		}
 		select {
-		case <-r.flight.done:
+		case <-r.flight.answered:
 			r.takeResult(call.Policy)
 		case <-ctx.Done():
 			err = ctx.Err()

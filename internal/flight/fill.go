@@ -12,13 +12,21 @@ import (
 // slowLoad is long enough for other instances to have come to wait.
 const slowLoad = time.Millisecond / 2
 
-// fill ends the flights' leases, storing what there is to store, and brings the local tier into line.
-func (e *Engine) fill(flights []*flight) {
-	leases := make([]*store.Lease, 0, len(flights))
+// fill is the end of some flights' leases, on its way to Redis.
+type fill struct {
+	flights    []*flight
+	settlement store.Settlement
+}
+
+// fill ends the flights' leases, storing what there is to store. Where it can, it answers the callers without
+// waiting for Redis, and reports that it has left the flights to another goroutine.
+func (e *Engine) fill(flights []*flight) (early bool) {
+	leases := flights[0].room.leases[:0]
 	for _, f := range flights {
 		switch err := f.result.Err; {
 		case err == nil:
 			e.failing.succeeded(f.demand.Hash)
+			e.noteGoodKey(f)
 		case blamesKey(err):
 			e.failing.failed(f.demand.Hash, f.seen.Mark)
 		}
@@ -27,24 +35,44 @@ func (e *Engine) fill(flights []*flight) {
 			leases = append(leases, &f.lease)
 		}
 	}
-	e.store.Settle(leases)
-
-	var waitedFor []uint64
+	sent := fill{flights, e.store.Settle(leases)}
 	for _, f := range flights {
+		// It is the mark, not the lease, that protects a local copy.
+		if f.stores() && f.policy.Local {
+			e.source.Keep(f.key, f.row.Value, f.validity())
+		}
+	}
+	if !e.mayAnswerEarly(flights) {
+		e.awaitFill(sent)
+		return false
+	}
+	e.answerEarly(sent)
+	return true
+}
+
+// stores reports whether f's lease ends with a row or a null.
+func (f *flight) stores() bool { return f.lease.Won && f.result.Err == nil && f.row.Cacheable }
+
+func (f *flight) validity() Validity {
+	return Validity{Deadlines: f.row.Deadlines, Mark: f.seen.Mark, Dependencies: f.result.Built.Set}
+}
+
+// awaitFill acts on Redis's answer to a fill.
+func (e *Engine) awaitFill(sent fill) {
+	sent.settlement.Wait()
+	var waitedFor []uint64
+	for _, f := range sent.flights {
 		if f.lease.Waited {
 			waitedFor = append(waitedFor, f.demand.Hash)
 		}
+		if f.result.Err == nil {
+			e.reportFill(f)
+			e.correctLocalTier(f)
+		}
+		f.state = finished
 	}
 	if waitedFor != nil {
 		e.instance.Fleet.Wake(waitedFor)
-	}
-	for _, f := range flights {
-		if f.result.Err == nil {
-			e.noteGoodKey(f)
-			e.reportFill(f)
-			e.updateLocalTier(f)
-		}
-		f.state = finished
 	}
 }
 
@@ -100,17 +128,16 @@ func (e *Engine) reportFill(f *flight) {
 	}
 }
 
-func (e *Engine) updateLocalTier(f *flight) {
-	validity := Validity{Deadlines: f.row.Deadlines, Mark: f.seen.Mark, Dependencies: f.result.Built.Set}
+// correctLocalTier deals with a row that Redis does not have.
+func (e *Engine) correctLocalTier(f *flight) {
 	switch {
-	case f.policy.Uncached:
-	case f.lease.Stored && f.policy.Local:
-		e.source.Keep(f.key, f.row.Value, validity)
+	case f.policy.Uncached, f.lease.Stored && f.policy.Local:
 	case f.row.Cacheable && f.lease.Err != nil && !errors.Is(f.lease.Err, errNoLease) && e.config.OutageTTL > 0:
-		// Redis does not have it, so it is good for the outage TTL only.
+		validity := f.validity()
 		validity.Ends = min(validity.Ends, validity.Loaded+e.config.OutageTTL.Milliseconds())
 		e.source.Keep(f.key, f.row.Value, validity)
-	case !f.lease.Revoked:
+	case f.lease.Revoked && !e.instance.Fence.Stands(&f.seen.Mark): // its copy is void, and a newer one may be there
+	default:
 		e.source.Drop(f.key)
 	}
 }

@@ -19,8 +19,8 @@ const (
 	loading                 // ask the database
 	splitting               // retry a failed batch in parts
 	rechecking              // load singly what a batch did not prove absent
-	filling                 // store the row, or give up the mutex
-	finished                // wake the callers
+	filling                 // store the row, or give up the mutex; the callers need not wait for a row
+	finished                // wake whoever still waits
 	never                   // no flight gets here
 )
 
@@ -43,9 +43,15 @@ type flight struct {
 	// turnedAway counts its loads for which the database had no connection.
 	turnedAway int
 
-	result Result // final once done is closed
-	done   chan struct{}
-	taken  atomic.Bool // an Uncopyable result has its owner
+	result   Result // final once answered is closed, but for Unstored
+	answered chan struct{}
+	taken    atomic.Bool // an Uncopyable result has its owner
+
+	// room is for a group of one, and saves allocations.
+	room struct {
+		flights [1]*flight
+		leases  [1]*store.Lease
+	}
 }
 
 // fail ends f's attempt with an error. It goes by way of filling, which gives up the mutex.
@@ -89,7 +95,9 @@ func (e *Engine) runUntil(flights []*flight, stop state) (stopped []*flight) {
 			e.recheck(flights)
 			return nil
 		case filling:
-			e.fill(flights)
+			if early := e.fill(flights); early {
+				return nil
+			}
 		case finished:
 			e.flights.finish(flights)
 			return nil

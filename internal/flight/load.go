@@ -37,6 +37,13 @@ type query struct {
 	proven  uint64 // the tick
 	err     error
 	done    chan struct{}
+
+	// room is for a query of one key, and saves allocations.
+	room struct {
+		keys   [1]*admit.Demand
+		rows   [1]Row
+		inputs [1]input
+	}
 }
 
 // input is what a query needs of one flight, besides its key, and why its row could not be encoded.
@@ -53,9 +60,9 @@ func (e *Engine) admit(flights []*flight) {
 	scope.Context = &q.reads
 	scope.Origin, scope.Check = cmp.Or(first.batching.origin, first.demand.Hash), first.policy.check
 	scope.Retry, scope.Background = first.query != nil || first.policy.check, true
-	keys := make([]*admit.Demand, len(flights))
-	for i, f := range flights {
-		keys[i], scope.Background = &f.demand, scope.Background && f.policy.Background
+	keys := slices.Grow(q.room.keys[:0], len(flights))
+	for _, f := range flights {
+		keys, scope.Background = append(keys, &f.demand), scope.Background && f.policy.Background
 	}
 	if err := e.guards.Admit(&q.pass, keys); err != nil {
 		q.cancel()
@@ -82,10 +89,11 @@ func (e *Engine) load(flights []*flight) {
 	defer q.cancel()
 	q.batched = e.config.BatchSize > 0 && (len(flights) > 1 || first.policy.Batch && !first.batching.singly)
 	q.merged = len(flights) > 1 && first.batching.merged
-	q.rows, q.inputs, q.done = make([]Row, len(flights)), make([]input, len(flights)), make(chan struct{})
-	for i, f := range flights {
+	q.rows, q.inputs = slices.Grow(q.room.rows[:0], len(flights)), slices.Grow(q.room.inputs[:0], len(flights))
+	q.done = make(chan struct{})
+	for _, f := range flights {
 		e.flights.update(f, func(l *listing) { l.started = tick })
-		q.rows[i], q.inputs[i].origin = Row{Key: f.key, HoldUntil: f.lease.ReplicaLagUntil()}, f.origin
+		q.rows, q.inputs = append(q.rows, Row{Key: f.key, HoldUntil: f.lease.ReplicaLagUntil()}), append(q.inputs, input{origin: f.origin})
 	}
 	e.instance.UserCode.Go(func() {
 		tasks.Finally(func() error { return e.execute(q) }, func(err error) {

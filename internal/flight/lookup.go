@@ -41,6 +41,12 @@ func (e *Engine) Lookup(ctx context.Context, reads []*Read, policy Policy) error
 	for _, r := range reads {
 		r.began = tick
 	}
+	if !policy.Uncached {
+		// A caller's next read finds what its last one loaded.
+		if err := e.outwaitFills(ctx, reads); err != nil {
+			return err
+		}
+	}
 	return e.lookup(ctx, reads, policy)
 }
 

@@ -21,9 +21,9 @@ func outlasting(ctx context.Context, reads []*Read, patienceEnds time.Time) (lat
 		if r.Result != nil || !hasFallback(r) {
 			continue
 		}
-		tasks.Sleep(ctx, time.Until(patienceEnds), r.flight.done)
+		tasks.Sleep(ctx, time.Until(patienceEnds), r.flight.answered)
 		select {
-		case <-r.flight.done:
+		case <-r.flight.answered:
 		default:
 			late = append(late, r)
 		}

@@ -29,6 +29,10 @@ type listing struct {
 	token, stamp uint64 // of its lease
 	ticket       store.Ticket
 	wake         chan struct{}
+
+	// filling says that its callers have their answer, and its fill is on its way.
+	filling bool
+	filled  chan struct{} // made when somebody waits for that
 }
 
 func (t *table) lock(hash uint64) *shard {
@@ -52,7 +56,7 @@ func (t *table) joinOrStart(r *Read, policy Policy, caller admit.Caller, mayWait
 		}
 	}
 	f := &flight{
-		key: r.Key, policy: policy, origin: r.origin, seen: r.Sighting, done: make(chan struct{}),
+		key: r.Key, policy: policy, origin: r.origin, seen: r.Sighting, answered: make(chan struct{}),
 		demand:  admit.Demand{Hash: r.Hash, Text: r.View.Key, Parent: caller.From},
 		listing: listing{private: private}, wait: waitHistory{rejected: recordToken(&r.View)},
 	}
@@ -102,13 +106,42 @@ func (t *table) others(f *flight) (count int) {
 	return count
 }
 
+// answer wakes the callers of flights that have yet to finish.
+func (t *table) answer(flights []*flight) {
+	for _, f := range flights {
+		t.update(f, func(l *listing) { l.filling = true })
+		close(f.answered)
+	}
+}
+
+// fills returns a channel for each of the key's fills that is on its way, which is closed at its end.
+func (t *table) fills(hash uint64) (ends []chan struct{}) {
+	s := t.lock(hash)
+	defer s.Unlock()
+	for f := s.byHash[hash]; f != nil; f = f.listing.next {
+		if !f.listing.filling {
+			continue
+		}
+		if f.listing.filled == nil {
+			f.listing.filled = make(chan struct{})
+		}
+		ends = append(ends, f.listing.filled)
+	}
+	return ends
+}
+
 // finish is the one place where flights end.
 func (t *table) finish(flights []*flight) {
 	for _, f := range flights {
 		if !f.listing.private {
 			t.remove(f)
 		}
-		close(f.done)
+		if !f.listing.filling {
+			close(f.answered)
+		}
+		if f.listing.filled != nil {
+			close(f.listing.filled)
+		}
 	}
 }
 

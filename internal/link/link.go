@@ -96,11 +96,7 @@ func (l *Link) RunOn(ctx context.Context, node *Node, ops []Op) error {
 	if len(ops) == 0 {
 		return nil
 	}
-	c := calls.Get().(*call)
-	c.left.Store(int32(len(ops)))
-	for i := range ops {
-		ops[i].call = c
-	}
+	c := newCall(ops)
 	l.submit(ctx, node, ops, inlineFor(ctx, ops))
 	if cancelled := ctx.Done(); cancelled == nil {
 		<-c.done
@@ -113,6 +109,27 @@ func (l *Link) RunOn(ctx context.Context, node *Node, ops []Op) error {
 	}
 	calls.Put(c)
 	return nil
+}
+
+// Pending is ops that are on their way.
+type Pending struct{ call *call }
+
+// Start queues ops, which must not be touched again before Wait has returned.
+func (l *Link) Start(ops []Op) Pending {
+	if len(ops) == 0 {
+		return Pending{}
+	}
+	c := newCall(ops)
+	l.submit(context.Background(), nil, ops, inline{})
+	return Pending{c}
+}
+
+// Wait returns when each op has a reply or an error. Call it once.
+func (p Pending) Wait() {
+	if p.call != nil {
+		<-p.call.done
+		calls.Put(p.call)
+	}
 }
 
 // inline says whether a caller may make a round trip itself, which saves two goroutine switches.

@@ -135,6 +135,15 @@ type call struct {
 
 var calls = sync.Pool{New: func() any { return &call{done: make(chan struct{}, 1)} }}
 
+func newCall(ops []Op) *call {
+	c := calls.Get().(*call)
+	c.left.Store(int32(len(ops)))
+	for i := range ops {
+		ops[i].call = c
+	}
+	return c
+}
+
 //go:embed each.lua
 var eachSource string
 
@@ -147,8 +156,10 @@ type Script struct {
 
 // NewScript takes Lua source that defines `local function step(key, ...)`, with at most four more
 // arguments and the same number of them in every call.
-func NewScript(step string) *Script {
-	source := step + eachSource
+func NewScript(step string) *Script { return NewListScript(step + eachSource) }
+
+// NewListScript takes Lua source that goes through KEYS itself, and returns a list with a reply for each.
+func NewListScript(source string) *Script {
 	digest := sha1.Sum([]byte(source))
 	return &Script{source: source, digest: hex.EncodeToString(digest[:])}
 }

@@ -116,10 +116,9 @@ func (s *Store) appendGenerationEnds(ops []link.Op, l *Lease, now, ends int64) [
 	return s.appendExtension(ops, l, now, l.record.Ends())
 }
 
-// run runs ops, of which all from the given place on are extensions.
-func (s *Store) run(ops []link.Op, extensions int) {
-	s.Link.Run(ops)
-	if link.FirstError(ops[extensions:]) != nil {
+// noteExtensions takes the replies to them. After a failure, no generation is known to live long enough.
+func (s *Store) noteExtensions(ops []link.Op) {
+	if link.FirstError(ops) != nil {
 		for i := range s.extended {
 			s.extended[i].Store(nil)
 		}

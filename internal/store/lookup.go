@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"sync"
 	"time"
 
 	"github.com/corral/corral/internal/entry"
@@ -91,12 +90,10 @@ func (v *View) Holder() uint64 {
 // HolderStamp returns the generations under which that lease was taken.
 func (v *View) HolderStamp() uint64 { return v.entry.Stamp }
 
-var opLists = sync.Pool{New: func() any { return new([]link.Op) }}
-
 // Lookup fills in views. It returns an error only if ctx ends.
 func (s *Store) Lookup(ctx context.Context, views []*View) error {
-	list := opLists.Get().(*[]link.Op)
-	ops, previous := (*list)[:0], -1
+	list := newOpList()
+	ops, previous := list.ops, -1
 	for _, v := range views {
 		*v = View{Key: v.Key, Tags: v.Tags, PendingInvalidation: v.PendingInvalidation, Contested: v.Contested, lease: s.Lease.Milliseconds()}
 		v.tagging = taggingOf(v.Tags)
@@ -157,9 +154,8 @@ func (s *Store) Lookup(ctx context.Context, views []*View) error {
 		s.judge(v, &current)
 		elsewhere = elsewhere || s.Link.Sharded() && s.otherCopies(v) != nil
 	}
-	clear(ops)
-	*list = ops
-	opLists.Put(list)
+	list.ops = ops
+	list.release()
 	if elsewhere {
 		return s.judgeByOtherCopies(ctx, views)
 	}

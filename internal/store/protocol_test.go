@@ -66,7 +66,7 @@ func (k *oneKey) claim(v *store.View) *store.Lease {
 
 func (k *oneKey) fill(l *store.Lease, payload string) {
 	l.Fill(&entry.Record{LoadedAt: time.Now().UnixMilli(), TTL: time.Hour.Milliseconds(), Payload: payload})
-	k.store.Settle([]*store.Lease{l})
+	k.store.Settle([]*store.Lease{l}).Wait()
 }
 
 func (k *oneKey) load(payload string) { k.fill(k.claim(k.look()), payload) }

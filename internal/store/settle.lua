@@ -1,14 +1,17 @@
--- Ends a lease that still stands by replacing the key with `value`, or deleting it if that is empty.
+-- Ends each lease that still stands by replacing its key with `value`, or deleting it if that is empty.
 -- `wake`, unless empty, is a message of 26 bytes and then the channel on which to tell any waiters.
--- Returns 0 for a revoked lease; otherwise 1, plus 2 if waiters have yet to be told, plus 4 if Redis
+-- Gives 0 for a revoked lease; otherwise 1, plus 2 if waiters have yet to be told, plus 4 if Redis
 -- took no value.
-local function step(key, owner, value, ms, wake)
-  local header = redis.pcall('GETRANGE', key, 0, 18)
-  if type(header) ~= 'string' or string.sub(header, 1, 12) ~= owner then return 0 end
+--
+-- Every miss comes here, so one MGET serves all keys, where other scripts have a step for each.
+local try, sub, byte = redis.pcall, string.sub, string.byte
+
+local function settle(key, held, owner, value, ms, wake)
+  if not held or sub(held, 1, 12) ~= owner then return 0 end
   local outcome = 1
-  if string.byte(header, 19) == 87 then -- 'W'
+  if byte(held, 19) == 87 then -- 'W'
     -- Some services refuse PUBLISH in a script.
-    local told = wake ~= '' and redis.pcall('PUBLISH', string.sub(wake, 27), string.sub(wake, 1, 26))
+    local told = wake ~= '' and try('PUBLISH', sub(wake, 27), sub(wake, 1, 26))
     if type(told) ~= 'number' then outcome = 3 end
   end
   if value == '' then
@@ -17,9 +20,9 @@ local function step(key, owner, value, ms, wake)
   end
   local reply
   if ms == '0' then
-    reply = redis.pcall('SET', key, value)
+    reply = try('SET', key, value)
   else
-    reply = redis.pcall('SET', key, value, 'PX', ms)
+    reply = try('SET', key, value, 'PX', ms)
   end
   if type(reply) == 'table' and reply.err then
     redis.call('DEL', key)
@@ -27,3 +30,11 @@ local function step(key, owner, value, ms, wake)
   end
   return outcome
 end
+
+local keys, args = KEYS, ARGV
+local replies = redis.call('MGET', unpack(keys))
+for i = 1, #keys do
+  local at = 4 * i
+  replies[i] = settle(keys[i], replies[i], args[at - 3], args[at - 2], args[at - 1], args[at])
+end
+return replies

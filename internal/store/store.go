@@ -38,7 +38,7 @@ var (
 	claimScript      = link.NewScript(claimSource)
 	renewScript      = link.NewScript(renewSource)
 	waitScript       = link.NewScript(waitSource)
-	settleScript     = link.NewScript(settleSource)
+	settleScript     = link.NewListScript(settleSource)
 	dropScript       = link.NewScript(dropSource).Alone()
 	generationScript = link.NewScript(generationSource)
 	outliveScript    = link.NewScript(outliveSource)
@@ -86,3 +86,16 @@ func New(config Config) *Store {
 
 // newToken returns a number that no other lease has had. It is never zero.
 func newToken() uint64 { return rand.Uint64() | 1 }
+
+// opList is memory for the ops of one call, which is used again.
+type opList struct{ ops []link.Op }
+
+var opLists = sync.Pool{New: func() any { return new(opList) }}
+
+func newOpList() *opList { return opLists.Get().(*opList) }
+
+func (l *opList) release() {
+	clear(l.ops)
+	l.ops = l.ops[:0]
+	opLists.Put(l)
+}
