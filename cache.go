@@ -140,18 +140,33 @@ func (l *Loader[K, V]) read(ctx context.Context, key K, nested bool, a *answer[V
 		r.release()
 		return
 	}
-	a.err = l.misses.Lookup(ctx, r.read.Alone(), flight.Get)
-	if a.err != nil {
-		return
-	}
-	if !l.answerFromRedis(ctx, key, &r.read, a) {
-		a.err = l.misses.Fetch(ctx, r.read.Alone(), &flight.Call{Policy: flight.Get})
-		if a.err != nil {
-			return
-		}
-		l.answerFromFlight(r.read.Result, a)
+	if err := l.fetch(ctx, key, &r.read, a); err != nil {
+		a.err = err
+		return // r may still be in use
 	}
 	r.release()
+}
+
+// fetch takes the steps outside this process's memory. It returns an error if the read is cut short.
+func (l *Loader[K, V]) fetch(ctx context.Context, key K, r *flight.Read, a *answer[V]) error {
+	if l.local != nil {
+		if err := l.misses.Follow(ctx, r); err != nil {
+			return err
+		}
+	}
+	if r.Result == nil {
+		if err := l.misses.Lookup(ctx, r.Alone(), flight.Get); err != nil {
+			return err
+		}
+		if l.answerFromRedis(ctx, key, r, a) {
+			return nil
+		}
+		if err := l.misses.Fetch(ctx, r.Alone(), &flight.Call{Policy: flight.Get}); err != nil {
+			return err
+		}
+	}
+	l.answerFromFlight(r.Result, a)
+	return nil
 }
 
 // answerFromMemory tries the key check and the local tier. A read within a load skips the tier, which

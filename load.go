@@ -187,11 +187,11 @@ func (s *source[K, V]) keep(key K, found *sharedValue[V], validity *flight.Valid
 		return false
 	}
 	if found == nil {
-		return s.local.put(key, new(localEntry), validity)
+		return s.local.put(key, new(localEntry[K]), validity)
 	}
 	// One allocation, so that a hit finds the value beside its entry.
 	both := &struct {
-		entry  localEntry
+		entry  localEntry[K]
 		shared sharedValue[V]
 	}{shared: *found}
 	both.entry.value, both.entry.bytes = &both.shared, s.codec.size(&both.shared)

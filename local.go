@@ -3,6 +3,7 @@ package corral
 import (
 	"context"
 	"math"
+	"math/rand/v2"
 	"reflect"
 	"sync/atomic"
 	"time"
@@ -60,21 +61,26 @@ func WithOutageTTL(d time.Duration) Setting {
 	return option("WithOutageTTL", func(c *config) { c.outageTTL = c.duration(d, orZero) })
 }
 
-// localEntry is a value in the local tier. Its times are on the mono clock. It is not generic, because
-// each further type of otter cache adds 150 KB to a program.
-type localEntry struct {
+// localEntry is a value in the local tier. Its times are on the mono clock. It does not know the value's type,
+// because each further type of otter cache adds 150 KB to a program.
+type localEntry[K comparable] struct {
+	// What a hit reads comes last, beside the value.
+	bytes       int
+	nextRefresh atomic.Int64
+	removed     atomic.Bool // from its cache
+
+	key                            K
 	mark                           fence.Mark
 	loaded, refresh, expires, ends time.Duration
-	nextRefresh                    atomic.Int64
 	dependencies                   *depend.Local // nil if it has none
-	bytes                          int
-	value                          any // a *sharedValue[V], or nil for a missing row
+	value                          any           // a *sharedValue[V], or nil for a missing row
 }
 
 // localTier keeps nulls apart, so that they cannot push out rows. An entry that has expired or been
 // invalidated is passed over, and stays until it is replaced or evicted.
 type localTier[K comparable] struct {
-	rows, nulls *otter.Cache[K, *localEntry]
+	rows, nulls *otter.Cache[K, *localEntry[K]]
+	front       frontTable[K]
 	fence       *fence.Table
 	cloner      keytext.Cloner[K]
 	outageTTL   time.Duration
@@ -84,47 +90,63 @@ func newLocalTier[K comparable](c *config, invalidations *fence.Table, cloner ke
 	if c.local.entries == 0 {
 		return nil
 	}
+	front := newFrontTable[K](c.local)
 	return &localTier[K]{
-		rows:  newBoundedCache[K](c.local.entries, c.local.bytes),
-		nulls: newBoundedCache[K](c.local.entries/10+1, c.local.bytes/10+1),
-		fence: invalidations, cloner: cloner, outageTTL: c.outageTTL,
+		rows:  newBoundedCache(c.local.entries, c.local.bytes, front.remove),
+		nulls: newBoundedCache(c.local.entries/10+1, c.local.bytes/10+1, front.remove),
+		front: front, fence: invalidations, cloner: cloner, outageTTL: c.outageTTL,
 	}
 }
 
 // newBoundedCache makes one bound of two: an entry weighs its share of the bytes or of the entries,
 // whichever is more.
-func newBoundedCache[K comparable](entries int, bytes int64) *otter.Cache[K, *localEntry] {
+func newBoundedCache[K comparable](entries int, bytes int64, removed func(*localEntry[K])) *otter.Cache[K, *localEntry[K]] {
 	const unit = 64
 	total := uint64(entries) * unit
 	perByte := float64(total) / float64(bytes)
-	return otter.Must(&otter.Options[K, *localEntry]{
+	return otter.Must(&otter.Options[K, *localEntry[K]]{
 		MaximumWeight: total,
-		Weigher: func(_ K, e *localEntry) uint32 {
+		Weigher: func(_ K, e *localEntry[K]) uint32 {
 			return uint32(min(max(unit, math.Ceil(float64(e.bytes)*perByte)), math.MaxUint32))
 		},
+		OnAtomicDeletion: func(event otter.DeletionEvent[K, *localEntry[K]]) { removed(event.Value) },
 	})
 }
 
 // get returns key's entry, unless that has ended or is known to have been invalidated.
-func (t *localTier[K]) get(key K, now time.Duration) *localEntry {
-	e, ok := t.rows.GetIfPresent(key)
-	if !ok {
-		e, ok = t.nulls.GetIfPresent(key)
-	}
-	if !ok || now >= e.ends || !t.fence.Stands(&e.mark) || e.dependencies != nil && !e.dependencies.Stands() {
+func (t *localTier[K]) get(key K, now time.Duration) *localEntry[K] {
+	e := t.find(key)
+	if e == nil || now >= e.ends || !t.fence.Stands(&e.mark) || e.dependencies != nil && !e.dependencies.Stands() {
 		return nil
 	}
 	return e
 }
 
+// find answers most reads of a hot key from the front table. One in 16 goes to the caches all the same,
+// which evict by how often they are asked, and that one brings its entry to the front.
+func (t *localTier[K]) find(key K) *localEntry[K] {
+	sampled := rand.Uint32()%16 == 0
+	if e := t.front.get(key); e != nil && !sampled {
+		return e
+	}
+	e, ok := t.rows.GetIfPresent(key)
+	if !ok {
+		e, ok = t.nulls.GetIfPresent(key)
+	}
+	if ok && sampled {
+		t.front.add(e)
+	}
+	return e
+}
+
 // put completes and stores e, unless its key has been invalidated since it was fetched, and reports whether it did.
-func (t *localTier[K]) put(key K, e *localEntry, validity *flight.Validity) bool {
+func (t *localTier[K]) put(key K, e *localEntry[K], validity *flight.Validity) bool {
 	// A key with a NaN in it could never be found, or removed.
 	if key != key || !t.fence.Stands(&validity.Mark) { //nolint:staticcheck // see above
 		return false
 	}
 	const otterNode = 96
-	own := otterNode + int(reflect.TypeFor[localEntry]().Size()+reflect.TypeFor[K]().Size()) + t.cloner.StringBytes(key) + validity.Mark.Bytes()
+	own := otterNode + int(reflect.TypeFor[localEntry[K]]().Size()+reflect.TypeFor[K]().Size()) + t.cloner.StringBytes(key) + validity.Mark.Bytes()
 	e.mark = validity.Mark
 	if validity.Dependencies != nil {
 		e.dependencies = validity.Dependencies.Local
@@ -136,7 +158,8 @@ func (t *localTier[K]) put(key K, e *localEntry, validity *flight.Validity) bool
 	if e.value == nil {
 		into, other = other, into
 	}
-	into.Set(t.cloner.Clone(key), e)
+	e.key = t.cloner.Clone(key)
+	into.Set(e.key, e)
 	other.Invalidate(key)
 	return true
 }
@@ -146,7 +169,7 @@ func (t *localTier[K]) drop(key K) {
 	t.nulls.Invalidate(key)
 }
 
-func (e *localEntry) setDeadlines(d flight.Deadlines) {
+func (e *localEntry[K]) setDeadlines(d flight.Deadlines) {
 	now, wall := mono.Now(), time.Now().UnixMicro()
 	at := func(ms int64) time.Duration {
 		return now + time.Duration(min(ms-wall/1000, maxDuration.Milliseconds())*1000-wall%1000)*time.Microsecond
@@ -155,13 +178,13 @@ func (e *localEntry) setDeadlines(d flight.Deadlines) {
 }
 
 // takeRefreshTurn reports whether this hit is the one that should ask for a refresh.
-func (e *localEntry) takeRefreshTurn(now time.Duration) bool {
+func (e *localEntry[K]) takeRefreshTurn(now time.Duration) bool {
 	next := e.nextRefresh.Load()
 	return int64(now) >= next && e.nextRefresh.CompareAndSwap(next, int64(now+localRefreshSpacing))
 }
 
 // currentLocal returns key's entry in the local tier, if every invalidation that could concern it has arrived.
-func (l *Loader[K, V]) currentLocal(key K, now time.Duration) *localEntry {
+func (l *Loader[K, V]) currentLocal(key K, now time.Duration) *localEntry[K] {
 	if !l.instance.Fleet.Trusted(now) {
 		return nil
 	}
@@ -173,11 +196,11 @@ func (l *Loader[K, V]) currentLocal(key K, now time.Duration) *localEntry {
 	return e
 }
 
-func (e *localEntry) info(now time.Duration) Info {
+func (e *localEntry[K]) info(now time.Duration) Info {
 	return Info{Source: FromLocal, Age: max(0, now-e.loaded), Stale: now >= e.expires}
 }
 
-func (l *Loader[K, V]) answerFromLocal(ctx context.Context, key K, e *localEntry, now time.Duration, inOutage bool, a *answer[V]) {
+func (l *Loader[K, V]) answerFromLocal(ctx context.Context, key K, e *localEntry[K], now time.Duration, inOutage bool, a *answer[V]) {
 	found, _ := e.value.(*sharedValue[V])
 	a.info = e.info(now)
 	a.info.Stale = a.info.Stale || inOutage

@@ -87,6 +87,7 @@ func (e *Engine) afterClaim(f *flight) {
 
 // loadWithoutLease sends f to the database with nothing to store its row under, if that is of any use.
 func (e *Engine) loadWithoutLease(f *flight, why error) {
+	e.flights.update(f, func(l *listing) { l.open = false }) // whoever has the mutex may fill the key first
 	switch {
 	case f.policy.Background && !f.policy.Uncached:
 		f.result.Err, f.result.inconclusive, f.state = e.meter.Wrap("taking the mutex", why), true, finished

@@ -56,7 +56,9 @@ type Read struct {
 
 	began  uint64 // the tick
 	flight *flight
-	origin *origin // of the read behind a refresh
+	// follows is a flight that it joined without a look at Redis.
+	follows *flight
+	origin  *origin // of the read behind a refresh
 	// deadline is when the caller stops waiting for its flight, on the mono clock.
 	deadline time.Duration
 	// wantsOwn asks for a load that is not shared, because its value cannot be copied.
@@ -121,9 +123,9 @@ func (r *Read) accepts(result *Result, policy Policy) bool {
 	case result.Err != nil:
 		return true
 	case !policy.Reload:
-		// A lease that still stood says nothing of what the value was built from.
+		// A lease or a mark that still stood says nothing of what the value was built from.
 		proven := !result.Built.Unproven && (result.Built.Set == nil || result.proven > r.began)
-		return later || proven && r.sawLease(result.token, result.stamp)
+		return later || proven && (r.follows == r.flight || r.sawLease(result.token, result.stamp))
 	case result.Loaded:
 		return later
 	default:

@@ -4,6 +4,7 @@ import (
 	"sync"
 
 	"github.com/corral/corral/internal/admit"
+	"github.com/corral/corral/internal/fence"
 	"github.com/corral/corral/internal/store"
 	"github.com/corral/corral/internal/tasks"
 )
@@ -29,6 +30,10 @@ type listing struct {
 	token, stamp uint64 // of its lease
 	ticket       store.Ticket
 	wake         chan struct{}
+
+	// open says that reads may follow it while mark stands; see Follow.
+	open bool
+	mark fence.Mark
 
 	// filling says that its callers have their answer, and its fill is on its way.
 	filling bool
@@ -60,6 +65,7 @@ func (t *table) joinOrStart(r *Read, policy Policy, caller admit.Caller, mayWait
 		demand:  admit.Demand{Hash: r.Hash, Text: r.View.Key, Parent: caller.From},
 		listing: listing{private: private}, wait: waitHistory{rejected: recordToken(&r.View)},
 	}
+	f.listing.noteLook(&f.seen)
 	f.demand.Join(caller)
 	r.flight = f
 	if private {

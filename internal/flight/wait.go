@@ -79,6 +79,7 @@ func (e *Engine) waitForLease(f *flight) {
 func (e *Engine) lookAgain(f *flight) {
 	tick := e.ticks.Add(1)
 	_ = e.look(context.Background(), []*Sighting{&f.seen}, f.policy) // fails only with its context
+	e.flights.update(f, func(l *listing) { l.noteLook(&f.seen) })
 	f.state = claiming
 	if holder := f.seen.View.Holder(); f.wait.holder != 0 && holder != 0 && !store.SameTurn(holder, f.wait.holder) {
 		f.wait.holder = 0

@@ -9,8 +9,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/puzpuzpuz/xsync/v4"
-
 	"github.com/corral/corral/internal/tasks"
 )
 
@@ -34,7 +32,7 @@ type Event struct {
 type Meter struct {
 	name      string
 	listeners []func(Event)
-	counters  []*xsync.Counter
+	counters  counters
 
 	loading   atomic.Int64
 	loadTime  atomic.Int64
@@ -47,11 +45,10 @@ type Meter struct {
 
 // New returns a meter that passes each event to the listeners.
 func New(name string, logger *slog.Logger, listeners ...func(Event)) *Meter {
-	m := &Meter{name: name, listeners: listeners, logger: logger.With("loader", name), lastLog: map[string]time.Duration{}}
-	for range Kinds {
-		m.counters = append(m.counters, xsync.NewCounter())
+	return &Meter{
+		name: name, listeners: listeners, counters: newCounters(),
+		logger: logger.With("loader", name), lastLog: map[string]time.Duration{},
 	}
-	return m
 }
 
 // Name returns the Loader's name.
@@ -67,7 +64,7 @@ func (m *Meter) Wrap(doing string, err error) error { return Wrap(m.name, doing,
 
 // Count records n events that have no cause or duration.
 func (m *Meter) Count(kind Kind, n int) {
-	m.counters[kind].Add(int64(n))
+	m.counters.add(kind, n)
 	if m.listeners != nil {
 		m.tell(Event{Kind: kind, Count: n})
 	}
@@ -75,7 +72,7 @@ func (m *Meter) Count(kind Kind, n int) {
 
 // Emit records an event.
 func (m *Meter) Emit(e Event) {
-	m.counters[e.Kind].Add(int64(e.Count))
+	m.counters.add(e.Kind, e.Count)
 	m.tell(e)
 }
 
@@ -93,7 +90,7 @@ func (m *Meter) Observe(call func()) {
 }
 
 // Total returns the count of a kind of event.
-func (m *Meter) Total(kind Kind) uint64 { return uint64(m.counters[kind].Value()) }
+func (m *Meter) Total(kind Kind) uint64 { return m.counters.total(kind) }
 
 // LoadStarted records a call of the load or batch function.
 func (m *Meter) LoadStarted() { m.loading.Add(1) }

@@ -123,3 +123,11 @@ func StringData(s string) Addr { return Addr{unsafe.Pointer(unsafe.StringData(s)
 // String returns b as a string without copying. Nothing may change b afterwards.
 // With StringData it saves 8 allocations and 45% of decoding a row.
 func String(b []byte) string { return unsafe.String(unsafe.SliceData(b), len(b)) }
+
+// StackHint returns a number that differs between most goroutines, and seldom changes for one. As the index
+// of a counter it saves the sync.Pool that does that job otherwise: a fifth of a local hit.
+func StackHint() uint32 {
+	var local byte
+	const smallestStack, spread = 2048, 0x9e37_79b9_7f4a_7c15
+	return uint32(uint64(uintptr(unsafe.Pointer(&local))/smallestStack) * spread >> 32)
+}
