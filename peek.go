@@ -39,7 +39,7 @@ func (l *Loader[K, V]) peek(ctx context.Context, key K, nested bool, a *answer[V
 			return found, true
 		}
 	}
-	r := new(pooledRead)
+	r := newRead()
 	a.err = l.keys.describe(key, r)
 	if a.err != nil {
 		return nil, false
@@ -53,6 +53,7 @@ func (l *Loader[K, V]) peek(ctx context.Context, key K, nested bool, a *answer[V
 	if a.err != nil {
 		return nil, false
 	}
+	defer r.release()
 	record, found := v.Record(), new(sharedValue[V])
 	deadlines, ok := l.source.decode(key, record, v.Now, found)
 	if !ok || v.Now >= deadlines.Ends {

@@ -104,9 +104,15 @@ func (t *transaction) deliver(ctx context.Context) (err error) {
 	if t.unsettled.Load() > 0 {
 		hold = uncertainHold
 	}
-	results := make(chan error, len(writes))
+	results, left := make(chan error, len(writes)), len(writes)
 	for to, texts := range writes {
-		go func() { results <- to.instance.Invalidate(ctx, to.kind, slices.Collect(maps.Keys(texts)), hold) }()
+		send := func() { results <- to.instance.Invalidate(ctx, to.kind, slices.Collect(maps.Keys(texts)), hold) }
+		left--
+		if left > 0 {
+			go send()
+		} else {
+			send()
+		}
 	}
 	for range len(writes) {
 		err = errors.Join(err, <-results)

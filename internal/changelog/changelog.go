@@ -10,6 +10,7 @@ import (
 	"math"
 	"math/rand/v2"
 	"slices"
+	"strconv"
 	"time"
 
 	"github.com/corral/corral/internal/entry"
@@ -20,6 +21,8 @@ import (
 const (
 	// NoWords is a position from which ReadOp reads only the log's id and bounds.
 	NoWords = -1
+
+	headerSize, pieceSize = 24, 256 << 10 // as in the scripts
 
 	// A run of hashes may have a heading of two words: headingMark plus their number, and a time.
 	// Earlier versions take both for hashes, which does no harm.
@@ -94,6 +97,25 @@ func PieceOf(op *link.Op) (Piece, error) {
 		return Piece{}, ErrLost
 	}
 	return Piece{entry.Uint64(texts[0]), positions[0], positions[1], entry.Words(texts[1])}, nil
+}
+
+// NewsOps asks what has been appended to a known log since its end was at Last. It needs no script, and so takes
+// a third of ReadOp's time, but it neither starts a log nor keeps one alive.
+func NewsOps(space *keyspace.Space, known Piece) []link.Op {
+	// The word before the news shows that the log is still that long. The header is read last, so that it vouches for them.
+	key, start := Key(space), headerSize+known.Last-known.First-8
+	return []link.Op{link.Command(key, "getrange", key, start, start+8+pieceSize-1), link.Command(key, "getrange", key, 0, headerSize-1)}
+}
+
+// NewsOf returns the reply to NewsOps, unless it takes ReadOp to tell what has happened.
+func NewsOf(ops []link.Op, known Piece) (_ Piece, ok bool) {
+	text, header := ops[0].Text, ops[1].Text
+	if !link.InOrder(ops) || len(header) != headerSize || len(text) < 8 || len(text) >= 8+pieceSize || len(text)%8 != 0 {
+		return Piece{}, false
+	}
+	first, err := strconv.ParseInt(header[8:], 10, 64)
+	news := Piece{entry.Uint64(header), first, known.Last + int64(len(text)-8), entry.Words(text[8:])}
+	return news, err == nil && news.ID == known.ID && news.First == known.First
 }
 
 // Change is one hash in the log.

@@ -19,6 +19,7 @@ import (
 	"github.com/corral/corral/internal/mono"
 	"github.com/corral/corral/internal/recovery"
 	"github.com/corral/corral/internal/store"
+	"github.com/corral/corral/internal/tasks"
 )
 
 const (
@@ -26,6 +27,8 @@ const (
 	logLife = 24 * time.Hour
 	// startLife is that of a log which only Mark has asked for.
 	startLife = 10 * time.Minute
+	// renewEvery is how often a follower that is in use extends that life.
+	renewEvery = time.Minute
 )
 
 var errServerChanged = errors.New("the Redis server changed while the log was read")
@@ -64,6 +67,10 @@ type Follower struct {
 	roundMu sync.Mutex
 	running bool
 	next    *round
+	asked   chan struct{} // a signal that next is set
+	closed  chan struct{}
+
+	renewAt time.Duration // belongs to runRounds
 
 	mu      sync.RWMutex
 	first   sighting // see Mark
@@ -130,45 +137,88 @@ func (f *Follower) catchUp(create bool) *round {
 		f.running = true
 		go f.runRounds()
 	}
+	tasks.Signal(f.asked)
 	return f.next
 }
 
+// runRounds stays until f closes, because a round trip needs a deep stack that is slow to grow.
 func (f *Follower) runRounds() {
-	for r := f.takeRound(); r != nil; r = f.takeRound() {
-		r.at, r.err = f.readToEnd(r.create)
-		close(r.done)
+	for {
+		closed := false
+		select {
+		case <-f.asked:
+		case <-f.closed:
+			closed = true
+		}
+		r := f.takeRound(closed)
+		if r != nil {
+			r.at, r.err = f.update(r.create)
+			close(r.done)
+		} else if closed {
+			return
+		}
 	}
 }
 
-func (f *Follower) takeRound() *round {
+func (f *Follower) takeRound(closed bool) *round {
 	f.roundMu.Lock()
 	defer f.roundMu.Unlock()
 	r := f.next
-	f.next, f.running = nil, r != nil
+	f.next, f.running = nil, r != nil || !closed
 	return r
 }
 
-func (f *Follower) readPiece(ctx context.Context, from int64, life time.Duration, create bool) (_ changelog.Piece, term int64, err error) {
-	l, tracker := f.registry.link, f.recovery
-	for range 2 { // the first request to a node is what tells its term
-		node, err := l.Route(ctx, changelog.Key(f.space))
-		if err != nil {
-			return changelog.Piece{}, 0, err
-		}
-		term, ops := tracker.Term(node), []link.Op{changelog.ReadOp(f.space, from, life, create)}
-		if err := l.Do(ctx, ops); err != nil {
-			return changelog.Piece{}, 0, err
-		}
-		after, _ := l.Route(ctx, ops[0].Key)
-		if sameNode := after == node; ops[0].Err != nil || term == tracker.Term(node) && sameNode {
-			piece, err := changelog.PieceOf(&ops[0])
-			return piece, term, err
-		}
+// ask runs ops on the log, and returns the term in which they were answered.
+func (f *Follower) ask(ctx context.Context, ops []link.Op) (term int64, err error) {
+	l := f.registry.link
+	node, err := l.Route(ctx, ops[0].Key)
+	if err != nil {
+		return 0, err
 	}
-	return changelog.Piece{}, 0, errServerChanged
+	term = f.recovery.Term(node)
+	if err := l.Do(ctx, ops); err != nil {
+		return 0, err
+	}
+	if err := link.FirstError(ops); err != nil {
+		return 0, err
+	}
+	if after, _ := l.Route(ctx, ops[0].Key); after != node || term != f.recovery.Term(node) {
+		return 0, errServerChanged
+	}
+	return term, nil
 }
 
-// readToEnd brings the mirror up to date. Only runRounds calls it, so it reads f.latest without the lock.
+func (f *Follower) readPiece(ctx context.Context, from int64, life time.Duration, create bool) (piece changelog.Piece, term int64, err error) {
+	for range 2 { // the first request to a node is what tells its term
+		ops := []link.Op{changelog.ReadOp(f.space, from, life, create)}
+		term, err = f.ask(ctx, ops)
+		if err == nil {
+			piece, err = changelog.PieceOf(&ops[0])
+		}
+		if !errors.Is(err, errServerChanged) {
+			break
+		}
+	}
+	return piece, term, err
+}
+
+// update brings the mirror up to date, the quick way if the log is still the same and was kept alive lately.
+// Only runRounds calls it, so it and readToEnd read the mirror without the lock.
+func (f *Follower) update(create bool) (position, error) {
+	if at := f.latest.position; f.latest.by != 0 && mono.Now() < f.renewAt {
+		known := changelog.Piece{ID: at.log, First: f.oldest, Last: at.offset}
+		ops := changelog.NewsOps(f.space, known)
+		term, err := f.ask(context.Background(), ops)
+		if news, ok := changelog.NewsOf(ops, known); ok && err == nil && term == at.term {
+			at.offset = news.Last
+			f.add(news.Words, at, news.First)
+			return at, nil
+		}
+	}
+	f.renewAt = mono.Now() + renewEvery
+	return f.readToEnd(create)
+}
+
 func (f *Follower) readToEnd(create bool) (position, error) {
 	at, start := f.latest.position, f.latest.offset
 	var words []uint64

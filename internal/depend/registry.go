@@ -37,7 +37,10 @@ func Follow(l *link.Link, space *keyspace.Space) *Follower {
 	defer r.mu.Unlock()
 	f := r.followers[space.Entries]
 	if f == nil {
-		f = &Follower{registry: r, space: space, recovery: recovery.Open(l, space.Prefix)}
+		f = &Follower{
+			registry: r, space: space, recovery: recovery.Open(l, space.Prefix),
+			asked: make(chan struct{}, 1), closed: make(chan struct{}),
+		}
 		r.followers[space.Entries] = f
 	}
 	f.users++
@@ -81,6 +84,7 @@ func (f *Follower) shutDown(ctx context.Context) {
 	f.closing.Do(func() {
 		ctx, cancel := context.WithTimeout(ctx, leaveWait)
 		defer cancel()
+		close(f.closed)
 		f.member.leave(ctx)
 		f.recovery.Release(ctx)
 	})

@@ -1,6 +1,7 @@
 package fleet
 
 import (
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -27,19 +28,20 @@ type member struct {
 // parseRoster reads the reply of roster.lua.
 func parseRoster(reply *link.Op) (r roster) {
 	list, ttl := reply.Strings(), reply.Ints()
-	lines := make(map[string]string, len(list)/2)
-	for i := 0; i+1 < len(list); i += 2 {
-		lines[list[i]] = list[i+1]
+	clockAt := slices.Index(list, "clock") // no value is a word
+	if clockAt < 0 || len(list)%2 != 0 || len(ttl) != 1 || ttl[0] < 0 {
+		return r
 	}
-	clock, err := strconv.ParseInt(lines["clock"], 10, 64)
-	if err != nil || len(ttl) != 1 || ttl[0] < 0 {
+	clock, err := strconv.ParseInt(list[clockAt|1], 10, 64)
+	if err != nil {
 		return r
 	}
 	r.age = time.Duration(clock-ttl[0])*time.Millisecond + rosterLife
 
 	var last Profile
 	lastSilence := time.Duration(-1)
-	for field, line := range lines {
+	for i := 0; i < len(list); i += 2 {
+		field, line := list[i], list[i+1]
 		kind, rest, _ := strings.Cut(field, ":")
 		at, beat, _ := strings.Cut(line, " ")
 		seen, _ := strconv.ParseInt(at, 10, 64)

@@ -41,6 +41,7 @@ type Client struct {
 	onConnect atomic.Pointer[func(context.Context, *Conn) error]
 	rechecks  atomic.Uint64
 	trips     atomic.Uint32 // numbers them
+	distant   atomic.Bool
 
 	// Guarded by clients.
 	links  map[*Link]struct{}

@@ -79,6 +79,9 @@ func (l *Link) Timeout() time.Duration {
 // Sharded reports whether keys may live on different nodes.
 func (l *Link) Sharded() bool { return l.client.cluster != nil }
 
+// Distant reports whether a round trip takes longer than the work of sending one. On Cluster any node may decide that.
+func (l *Link) Distant() bool { return l.client.distant.Load() }
+
 // Route returns the node that holds key.
 func (l *Link) Route(ctx context.Context, key string) (*Node, error) {
 	if only := l.client.only; only != nil {

@@ -23,6 +23,7 @@ type Op struct {
 	args   []any
 	once   bool
 	onEach bool // args are the script's keys
+	ttl    bool
 
 	link       *Link
 	call       *call
@@ -39,6 +40,9 @@ type Op struct {
 
 // Read returns an op that fetches the string under key. Reads that leave together share one reply.
 func Read(key string) Op { return Op{Key: key} }
+
+// ReadTTL returns an op that asks how many milliseconds key has left. Those that leave together share one reply.
+func ReadTTL(key string) Op { return Op{Key: key, ttl: true} }
 
 // Command returns an op that sends args to the node that holds key.
 func Command(key string, args ...any) Op { return Op{Key: key, args: args} }
@@ -73,9 +77,11 @@ func itemsOf[T any](reply any) []T {
 }
 
 // Again returns a new op with the same request.
-func (o *Op) Again() Op { return Op{Key: o.Key, script: o.script, args: o.args, onEach: o.onEach} }
+func (o *Op) Again() Op {
+	return Op{Key: o.Key, script: o.script, args: o.args, onEach: o.onEach, ttl: o.ttl}
+}
 
-func (o *Op) isRead() bool { return o.script == nil && o.args == nil }
+func (o *Op) isRead() bool { return o.script == nil && o.args == nil && !o.ttl }
 
 func (o *Op) payloadSize() (size int) {
 	for _, arg := range o.args {

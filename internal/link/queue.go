@@ -235,5 +235,6 @@ func (n *Node) answered(took time.Duration) {
 	n.lastTook, n.breaks = took, 0
 	if n.fastest == 0 || took < n.fastest {
 		n.fastest = took
+		n.client.distant.Store(took >= farAway)
 	}
 }

@@ -2,6 +2,7 @@ package link
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"time"
 
@@ -17,9 +18,9 @@ type trip struct {
 	replies []replyAt // where the reply to each op is
 	cmds    []redis.Cmder
 
-	readKeys []any
-	readAt   map[string]int
-	merged   []mergedScript
+	readKeys      []any
+	readAt, ttlAt places
+	merged        []mergedScript
 
 	// For the node's inspections, and guarded by its mu.
 	cancelled                  <-chan struct{} // of a caller who makes the round trip itself
@@ -27,6 +28,9 @@ type trip struct {
 	sentBefore, receivedBefore int64
 	received                   int64 // by the last inspection
 }
+
+// places says where in a round trip each key is read.
+type places map[string]int
 
 // replyAt is a position in the reply to a command. A negative index stands for the whole reply.
 type replyAt struct{ cmd, index int }
@@ -94,7 +98,7 @@ func (t *trip) compose(ctx context.Context, merge merging) {
 		case op.isRead() && (op.alone || op.asking):
 			t.cmds = append(t.cmds, redis.NewStringCmd(ctx, "get", op.Key))
 		case op.isRead() && merge == mergeNone:
-			at.cmd = t.share(op.Key, at.cmd)
+			at.cmd = t.share(&t.readAt, op.Key, at.cmd)
 			if at.cmd == len(t.cmds) {
 				t.cmds = append(t.cmds, redis.NewStringCmd(ctx, "get", op.Key))
 			}
@@ -104,9 +108,16 @@ func (t *trip) compose(ctx context.Context, merge merging) {
 				t.readKeys = append(make([]any, 0, len(t.ops)+1), "mget")
 			}
 			next := len(t.readKeys) - 1
-			at = replyAt{readCmd, t.share(op.Key, next)}
+			at = replyAt{readCmd, t.share(&t.readAt, op.Key, next)}
 			if at.index == next {
 				t.readKeys = append(t.readKeys, op.Key)
+			}
+		case op.ttl:
+			if !op.asking {
+				at.cmd = t.share(&t.ttlAt, op.Key, at.cmd)
+			}
+			if at.cmd == len(t.cmds) {
+				t.cmds = append(t.cmds, command{redis.NewCmd(ctx, "pttl", op.Key)})
 			}
 		case op.onEach:
 			script := mergedScript{script: op.script, keys: op.args, sendSource: op.sendSource}
@@ -122,26 +133,27 @@ func (t *trip) compose(ctx context.Context, merge merging) {
 		t.cmds[readCmd] = redis.NewStringSliceCmd(ctx, t.readKeys...)
 	}
 	for i := range t.merged {
-		t.cmds[t.merged[i].cmd] = t.merged[i].command(ctx)
+		m := &t.merged[i]
+		t.cmds[m.cmd] = m.command(ctx)
+		clear(m.keys)
+		clear(m.args)
 	}
-	clear(t.merged)
-	if len(t.readAt) > 0 {
-		clear(t.readAt)
-	}
+	clear(t.readAt)
+	clear(t.ttlAt)
 }
 
 // share returns the place of an earlier read of key in this trip, or else gives it the next one.
-func (t *trip) share(key string, next int) int {
+func (t *trip) share(taken *places, key string, next int) int {
 	if len(t.ops) <= 3 { // a lone call, which repeats no key
 		return next
 	}
-	if at, ok := t.readAt[key]; ok {
+	if at, ok := (*taken)[key]; ok {
 		return at
 	}
-	if t.readAt == nil {
-		t.readAt = make(map[string]int)
+	if *taken == nil {
+		*taken = places{}
 	}
-	t.readAt[key] = next
+	(*taken)[key] = next
 	return next
 }
 
@@ -156,9 +168,10 @@ func (t *trip) mergeScript(op *Op, alone bool) replyAt {
 		}
 	}
 	if m == nil {
-		t.merged = append(t.merged, mergedScript{script: op.script, cmd: len(t.cmds), open: !alone})
-		t.cmds = append(t.cmds, nil)
+		t.merged = slices.Grow(t.merged, 1)[:len(t.merged)+1]
 		m = &t.merged[len(t.merged)-1]
+		*m = mergedScript{script: op.script, cmd: len(t.cmds), open: !alone, keys: m.keys[:0], args: m.args[:0]}
+		t.cmds = append(t.cmds, nil)
 	}
 	m.keys, m.args = append(m.keys, op.Key), append(m.args, op.args...)
 	m.sendSource = m.sendSource || op.sendSource

@@ -32,19 +32,11 @@ func (d *delivery) undone(jobs []job) []job {
 // deliver does jobs, which are of one kind. It announces a job that is only partly done just the first
 // time, so that replays do not keep emptying local tiers.
 func (p *Purger) deliver(ctx context.Context, jobs []job, first bool) delivery {
-	return p.confirm(ctx, p.write(ctx, jobs, p.lagFor(jobs), first))
-}
-
-func (p *Purger) lagFor(jobs []job) time.Duration {
 	lag := p.Lag()
 	for i := range jobs {
 		lag = max(lag, jobs[i].hold)
 	}
-	return lag
-}
-
-// confirm waits until the members have heard of a write, and a failover could not lose it unnoticed.
-func (p *Purger) confirm(ctx context.Context, w *written) delivery {
+	w := p.write(ctx, jobs, lag, first)
 	if w.announcement == nil {
 		return delivery{err: w.err}
 	}
@@ -58,11 +50,11 @@ func (p *Purger) confirm(ctx context.Context, w *written) delivery {
 			return delivery{err: err}
 		}
 	}
-	if p.learnLag(readers) > w.lag {
-		for i := range w.jobs {
-			w.jobs[i].left = store.AllCopies
+	if p.learnLag(readers) > lag {
+		for i := range jobs {
+			jobs[i].left = store.AllCopies
 		}
-		return p.deliver(ctx, w.jobs, w.partial)
+		return p.deliver(ctx, jobs, first)
 	}
 	return delivery{announced: true, readers: readers, err: w.err}
 }

@@ -2,42 +2,49 @@ package purge
 
 import (
 	"context"
-	"errors"
 	"slices"
 	"sync"
+	"time"
+
+	"github.com/corral/corral/internal/tasks"
 )
 
-// maxWrites is how many of an instance's writes are on their way to Redis at once. The calls that come
-// meanwhile share the next one, and so one message and one acknowledgement from each member.
-const maxWrites = 2
+// Calls that come while an instance delivers an invalidation share the next delivery, and so one message and
+// one acknowledgement from each member.
+const (
+	// distantDeliveries may overlap where waiting for one would cost more than the work that it saves.
+	distantDeliveries = 4
+	// maxGroupWait keeps a silent member or a slow shard from holding up other deliveries.
+	maxGroupWait = 5 * time.Millisecond
+)
 
-// maxGroups bounds those that wait, which callers who give up leave behind.
-const maxGroups = MaxPending / chunkSize
-
-var errTooManyWaiting = errors.New("too many invalidations are waiting for Redis")
-
-// groups holds the calls that wait for their turn to write.
+// groups holds the calls that wait for a delivery to end.
 type groups struct {
-	mu      sync.Mutex
-	writing int
-	waiting []*group // oldest first
+	mu         sync.Mutex
+	delivering int
+	waiting    []*group
 }
 
 // group is the jobs of several calls, all of one kind and with one hold.
 type group struct {
-	jobs   []job
-	result delivery // final, like jobs, once done is closed
-	done   chan struct{}
+	jobs       []job
+	result     delivery // final, like jobs, once done is closed
+	turn, done chan struct{}
 }
 
 // deliverWithOthers is the first delivery of jobs. Their caller's ctx ends only its own wait.
 func (p *Purger) deliverWithOthers(ctx context.Context, jobs []job) delivery {
-	g, place, err := p.groups.join(jobs)
-	if err != nil {
-		return delivery{err: err}
+	limit := 1
+	if p.Store.Link.Distant() {
+		limit = distantDeliveries
 	}
+	g, place := p.groups.join(jobs, limit)
 	if g == nil {
-		return p.deliverInTurn(ctx, jobs)
+		defer p.groups.end()
+		return p.deliver(ctx, jobs, true)
+	}
+	if place == 0 {
+		p.Tasks.Go(func() { p.deliverGroup(g) })
 	}
 	select {
 	case <-g.done:
@@ -48,50 +55,47 @@ func (p *Purger) deliverWithOthers(ctx context.Context, jobs []job) delivery {
 	}
 }
 
-// deliverInTurn passes the turn on before it waits for the members, so that a silent one holds up no other write.
-func (p *Purger) deliverInTurn(ctx context.Context, jobs []job) delivery {
-	w := p.write(ctx, jobs, p.lagFor(jobs), true)
-	if next := p.groups.passTurn(); next != nil {
-		p.Tasks.Go(func() {
-			next.result = p.deliverInTurn(context.Background(), next.jobs)
-			close(next.done)
-		})
-	}
-	return p.confirm(ctx, w)
+func (p *Purger) deliverGroup(g *group) {
+	tasks.Sleep(context.Background(), maxGroupWait, g.turn)
+	p.groups.begin(g)
+	g.result = p.deliver(context.Background(), g.jobs, true)
+	p.groups.end()
+	close(g.done)
 }
 
-// join returns the group that has taken copies of jobs, and their place in it. With nil the caller has a turn.
-func (q *groups) join(jobs []job) (_ *group, place int, err error) {
+// join returns the group that has taken copies of jobs, and their place in it. With nil, the caller
+// delivers them itself, and then calls end.
+func (q *groups) join(jobs []job, limit int) (_ *group, place int) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if q.writing < maxWrites {
-		q.writing++
-		return nil, 0, nil
-	}
-	fits := func(g *group) bool {
+	at := slices.IndexFunc(q.waiting, func(g *group) bool {
 		return g.jobs[0].kind == jobs[0].kind && g.jobs[0].hold == jobs[0].hold && len(g.jobs)+len(jobs) <= chunkSize
-	}
-	at := slices.IndexFunc(q.waiting, fits)
-	if at < 0 && len(q.waiting) == maxGroups {
-		return nil, 0, errTooManyWaiting
+	})
+	if at < 0 && (q.delivering < limit || len(jobs) == chunkSize) {
+		q.delivering++
+		return nil, 0
 	}
 	if at < 0 {
-		at, q.waiting = len(q.waiting), append(q.waiting, &group{done: make(chan struct{})})
+		at, q.waiting = len(q.waiting), append(q.waiting, &group{turn: make(chan struct{}, 1), done: make(chan struct{})})
 	}
 	g := q.waiting[at]
 	place, g.jobs = len(g.jobs), append(g.jobs, jobs...)
-	return g, place, nil
+	return g, place
 }
 
-// passTurn returns the group that writes next, or nil.
-func (q *groups) passTurn() *group {
+// begin closes g to further calls.
+func (q *groups) begin(g *group) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if len(q.waiting) == 0 {
-		q.writing--
-		return nil
+	q.delivering++
+	q.waiting = slices.DeleteFunc(q.waiting, func(other *group) bool { return other == g })
+}
+
+func (q *groups) end() {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.delivering--
+	for _, g := range q.waiting {
+		tasks.Signal(g.turn)
 	}
-	next := q.waiting[0]
-	q.waiting = slices.Delete(q.waiting, 0, 1)
-	return next
 }

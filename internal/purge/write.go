@@ -21,8 +21,6 @@ const apartFor = 10 * time.Second
 type written struct {
 	jobs []job // of one kind
 	lag  time.Duration
-	// partial says that jobs which are not wholly deleted are logged and published too.
-	partial bool
 
 	err     error
 	servers []string // those that confirmed a part of it
@@ -39,9 +37,10 @@ func (w *written) confirmedBy(server string) {
 
 // write deletes what is left of jobs, appends them to the change log, and publishes them. It sends all three
 // steps together where it can. A pipeline keeps their order but not their success, so a step that did not
-// follow the success of those before it is taken again.
+// follow the success of those before it is taken again. With partial, jobs that are not wholly deleted are logged
+// and published too.
 func (p *Purger) write(ctx context.Context, jobs []job, lag time.Duration, partial bool) *written {
-	w := &written{jobs: jobs, lag: lag, partial: partial, err: ctx.Err()}
+	w := &written{jobs: jobs, lag: lag, err: ctx.Err()}
 	if w.err != nil {
 		return w
 	}

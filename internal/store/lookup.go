@@ -104,7 +104,7 @@ func (s *Store) Lookup(ctx context.Context, views []*View) error {
 		}
 		ops = append(ops, link.Read(v.Key))
 		if s.ReadTTL {
-			ops = append(ops, link.Command(v.Key, "pttl", v.Key))
+			ops = append(ops, link.ReadTTL(v.Key))
 		}
 		if len(v.Tags) > 0 || previous != int(v.generations.copy) {
 			ops = s.appendGenerationReads(ops, v.generations.copy, v.Tags)
