@@ -31,6 +31,7 @@ func (w *world) findsAll(l *loader, ids []int) {
 	rows, err := l.GetMany(ctx, ids)
 	w.ok(err)
 	equal(w, "rows found", len(rows), len(ids))
+	l.AwaitFills(ids...)
 }
 
 // passed returns how many of ids the filter lets through.

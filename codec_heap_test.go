@@ -30,6 +30,7 @@ func tierHolds[V any](rdb *redis.Client, keys int, build func(id int) V, options
 		})
 		_, err := other.GetMany(ctx, span(0, keys))
 		w.ok(err)
+		other.AwaitFills(span(0, keys)...)
 		for _, from := range []string{"loads", "Redis"} {
 			l := open(t, rdb, w.name, load, append(options, corral.WithLocal(20_000, corral.LocalMaxBytes(bound)))...)
 			w.eventually("a local hit", func() bool {
@@ -41,6 +42,7 @@ func tierHolds[V any](rdb *redis.Client, keys int, build func(id int) V, options
 				_, err := l.Get(ctx, id)
 				w.ok(err)
 			}
+			l.AwaitFills(span(0, keys)...)
 			held := int(1e6*liveHeap()) - before
 			for end := time.Now().Add(2 * time.Second); held > most && time.Now().Before(end); { // eviction lags
 				held = int(1e6*liveHeap()) - before

@@ -240,9 +240,9 @@ func TestRoundTripsOfDependents(t *testing.T) {
 	w.findsAll(plain, span(1, 50))
 	w.settlesOn(corral.FromLocal, local, 1, 1)
 	logReads := func(read func()) int {
-		before := commands.count(log)
+		before := commands.trips(log)
 		read()
-		return commands.count(log) - before
+		return commands.trips(log) - before
 	}
 	equal(w, "for a Redis hit", logReads(func() { w.sees(plain, 1, 1) }), 1)
 	equal(w, "for 50 of them", logReads(func() { w.findsAll(plain, span(1, 50)) }), 1)

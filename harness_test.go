@@ -189,10 +189,11 @@ func (w *world) atMost(what string, got, most int) {
 	}
 }
 
-// version reads a row; zero stands for "not found".
+// version reads a row, and waits until it is in Redis; zero stands for "not found".
 func (w *world) version(l *loader, id int) (int, corral.Info) {
 	w.Helper()
 	r, info, err := l.GetInfo(ctx, id)
+	l.AwaitFills(id)
 	if err != nil && !errors.Is(err, corral.ErrNotFound) {
 		w.Fatalf("reading row %d: %v", id, err)
 	}
@@ -241,6 +242,9 @@ func start(ctx context.Context, l *loader, id int) <-chan reply {
 	ch := make(chan reply, 1)
 	go func() {
 		r, err := l.Get(ctx, id)
+		if err == nil {
+			l.AwaitFills(id)
+		}
 		ch <- reply{r, err}
 	}()
 	return ch

@@ -25,8 +25,7 @@ func (w *world) ttlIsAbout(id int, want time.Duration) {
 func TestJitterSpreadsKeysWrittenTogether(t *testing.T) {
 	w := simpleWorld(t)
 	l := w.instance(corral.WithTTL(time.Hour), corral.WithBatch(w.db.many))
-	_, err := l.GetMany(ctx, span(1, 300))
-	w.ok(err)
+	w.findsAll(l, span(1, 300))
 	perSecond := map[time.Duration]int{}
 	for id := 1; id <= 300; id++ {
 		ttl := w.ttl(id)

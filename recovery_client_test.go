@@ -107,8 +107,8 @@ func TestManyLoadersShareOneHeartbeat(t *testing.T) {
 func (s *spy) arguments(text string) (n int) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for _, args := range s.sent {
-		n += strings.Count(fmt.Sprint(args), text)
+	for _, trip := range s.sent {
+		n += strings.Count(fmt.Sprint(trip), text)
 	}
 	return n
 }
@@ -155,6 +155,8 @@ func TestNoWriteWaitsForAMemberLongDead(t *testing.T) {
 	w, _ := realWorld(t)
 	dead, crash := w.mortal(corral.WithLocal(10))
 	writer, commands := w.spiedInstance()
+	w.ok(writer.Invalidate(ctx, 1)) // which teaches Redis the scripts
+	before := commands.count(":changes")
 	w.settlesOn(corral.FromLocal, dead, 1, 1)
 	crash()
 	// The roster's time is read off its TTL.
@@ -162,7 +164,7 @@ func TestNoWriteWaitsForAMemberLongDead(t *testing.T) {
 	w.ok(w.admin.PExpire(ctx, roster, 24*time.Hour-30*time.Second).Err())
 	w.ok(writer.Invalidate(ctx, 1))
 	equal(w, "lines of members", w.members(), 1)
-	equal(w, "messages, of which a wait would send a second", commands.count(":changes"), 1)
+	equal(w, "messages, of which a wait would send a second", commands.count(":changes")-before, 1)
 }
 
 func TestOtherDatabasesAreNotDisturbed(t *testing.T) {

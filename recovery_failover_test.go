@@ -144,7 +144,8 @@ func TestFailoverUnderSteadyWritesKeepsTheCache(t *testing.T) {
 					d.base = append(d.base, shopPrefix)
 				}
 				a, b, reader := d.instance(), d.instance(corral.WithLocal(10), d.bloom()), d.instance()
-				d.ok(a.Clear(ctx)) // the replica has this, so it must not be repeated
+				d.ok(a.Clear(ctx))
+				time.Sleep(600 * time.Millisecond) // a heartbeat shows that the replica has this, so it must not be repeated
 				ids := span(1, 1000)
 				d.findsAll(reader, ids)
 				d.warm(a)

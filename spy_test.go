@@ -13,7 +13,7 @@ import (
 // spy is a go-redis hook that records commands.
 type spy struct {
 	mu   sync.Mutex
-	sent [][]any
+	sent [][][]any // by round trip
 }
 
 func (w *world) spiedInstance(options ...option) (*loader, *spy) {
@@ -41,21 +41,50 @@ func (s *spy) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessP
 func (s *spy) record(cmds ...redis.Cmder) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	var trip [][]any
 	for _, cmd := range cmds {
-		s.sent = append(s.sent, slices.Clone(cmd.Args()))
+		trip = append(trip, slices.Clone(cmd.Args()))
 	}
+	s.sent = append(s.sent, trip)
 }
 
 // count returns how many commands had an argument that contains text.
-func (s *spy) count(text string) (n int) {
+func (s *spy) count(text string) int {
+	commands, _ := s.find(text)
+	return commands
+}
+
+// trips returns how many round trips had such a command, for any of the texts.
+func (s *spy) trips(texts ...string) int {
+	_, trips := s.find(texts...)
+	return trips
+}
+
+func (s *spy) forget() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for _, args := range s.sent {
-		if slices.ContainsFunc(args, func(arg any) bool { s, _ := arg.(string); return strings.Contains(s, text) }) {
-			n++
+	s.sent = nil
+}
+
+func (s *spy) find(texts ...string) (commands, trips int) {
+	matches := func(arg any) bool {
+		word, _ := arg.(string)
+		return slices.ContainsFunc(texts, func(text string) bool { return strings.Contains(word, text) })
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, trip := range s.sent {
+		before := commands
+		for _, args := range trip {
+			if slices.ContainsFunc(args, matches) {
+				commands++
+			}
+		}
+		if commands > before {
+			trips++
 		}
 	}
-	return n
+	return commands, trips
 }
 
 // beforeCommand holds each command with that name and argument while it is armed, until the test

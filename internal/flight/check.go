@@ -41,6 +41,13 @@ func (e *Engine) NoteGoodKey(key any, r *Read) {
 	e.good.note(r.View.Now, &sample{key: key, text: r.View.Key, hash: r.Hash})
 }
 
+// noteGoodKey takes a flight that has its result.
+func (e *Engine) noteGoodKey(f *flight, took time.Duration) {
+	if now := max(f.seen.View.Now, f.result.LoadedAt); f.result.Value != nil && e.WantsGoodKey(now) {
+		e.good.note(now, &sample{key: f.key, text: f.demand.Text, hash: f.demand.Hash, took: took})
+	}
+}
+
 func (g *goodKey) note(now int64, s *sample) {
 	g.since.Store(now)
 	g.latest.Store(s)

@@ -65,8 +65,8 @@ func (q *earlyFills) take(spent []fill) (fills []fill) {
 	return fills
 }
 
-// outwaitFills returns once the early fills of the reads' keys have ended, or with ctx's error.
-func (e *Engine) outwaitFills(ctx context.Context, reads []*Read) error {
+// OutwaitFills returns once the early fills of the reads' keys have ended, or with ctx's error.
+func (e *Engine) OutwaitFills(ctx context.Context, reads []*Read) error {
 	if e.early.count.Load() == 0 {
 		return nil
 	}

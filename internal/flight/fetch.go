@@ -64,7 +64,7 @@ func (e *Engine) Ensure(ctx context.Context, reads []*Read, policy Policy) error
 	if err := e.Fetch(ctx, e.takeCached(slices.Clone(reads), policy), &Call{Policy: policy}); err != nil {
 		return err
 	}
-	return e.outwaitFills(ctx, reads) // some may have joined a reader's flight
+	return e.OutwaitFills(ctx, reads) // some may have joined a reader's flight
 }
 
 // takeCached answers the reads for which Redis held all that the policy wants, and returns the rest.

@@ -26,7 +26,7 @@ func (e *Engine) fill(flights []*flight) (early bool) {
 		switch err := f.result.Err; {
 		case err == nil:
 			e.failing.succeeded(f.demand.Hash)
-			e.noteGoodKey(f)
+			e.noteGoodKey(f, f.query.took)
 		case blamesKey(err):
 			e.failing.failed(f.demand.Hash, f.seen.Mark)
 		}
@@ -107,12 +107,6 @@ func (e *Engine) chargeNull(f *flight) {
 	if !f.row.Cacheable {
 		e.meter.Count(meter.NullOverBudget, 1)
 		e.meter.Log(slog.LevelWarn, "so many missing rows are asked for that not all are cached; WithBloom would keep them from the database")
-	}
-}
-
-func (e *Engine) noteGoodKey(f *flight) {
-	if now := f.result.LoadedAt; f.row.Value != nil && e.WantsGoodKey(now) {
-		e.good.note(now, &sample{key: f.key, text: f.demand.Text, hash: f.demand.Hash, took: f.query.took})
 	}
 }
 

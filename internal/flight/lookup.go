@@ -43,7 +43,7 @@ func (e *Engine) Lookup(ctx context.Context, reads []*Read, policy Policy) error
 	}
 	if !policy.Uncached {
 		// A caller's next read finds what its last one loaded.
-		if err := e.outwaitFills(ctx, reads); err != nil {
+		if err := e.OutwaitFills(ctx, reads); err != nil {
 			return err
 		}
 	}

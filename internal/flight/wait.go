@@ -106,5 +106,6 @@ func (e *Engine) lookAgain(f *flight) {
 		}
 		f.result, f.state = *cached, finished
 		f.result.tick = tick
+		e.noteGoodKey(f, 0)
 	}
 }

@@ -158,3 +158,31 @@ func TestRepeatDeletesOnlyWhatTheNodeMayLack(t *testing.T) {
 		t.Errorf("left in Redis: %v", admin.Keys(ctx, "*").Val())
 	}
 }
+
+func TestCallsShareADeliveryOnlyWithTheirLike(t *testing.T) {
+	var q groups
+	if g, _ := q.join(keyJobs("first"), 1); g != nil {
+		t.Fatal("a lone call waits")
+	}
+	g, _ := q.join(keyJobs("a", "b"), 1)
+	if same, place := q.join(keyJobs("c"), 1); same != g || place != 2 {
+		t.Errorf("got another group, or the place %d", place)
+	}
+	for name, jobs := range map[string][]job{
+		"a tag":    {{target: target{fleet.Tags, "red"}}},
+		"a hold":   {{target: target{fleet.Keys, "d"}, hold: time.Second}},
+		"too many": keyJobs(numbered(chunkSize - 1)...),
+	} {
+		if other, _ := q.join(jobs, 1); other == g {
+			t.Errorf("%s joined the group", name)
+		}
+	}
+	q.end()
+	if len(g.turn) == 0 {
+		t.Error("the group was not given its turn")
+	}
+	q.begin(g)
+	if late, _ := q.join(keyJobs("late"), 1); late == g {
+		t.Error("a call joined a delivery that began before it")
+	}
+}

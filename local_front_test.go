@@ -1,0 +1,40 @@
+package corral
+
+import (
+	"testing"
+	"time"
+
+	"github.com/corral/corral/internal/fence"
+	"github.com/corral/corral/internal/flight"
+	"github.com/corral/corral/internal/keytext"
+)
+
+func TestFrontTableHoldsOnlyWhatTheCachesDo(t *testing.T) {
+	invalidations := fence.New(0)
+	tier := newLocalTier(&config{local: localConfig{entries: 100, bytes: defaultLocalBytes}}, invalidations, keytext.NewCloner[int]())
+	putHot := func(key int, value any) *localEntry[int] {
+		e := &localEntry[int]{value: value}
+		tier.put(key, e, &flight.Validity{Mark: invalidations.Mark(uint64(key), nil)})
+		for end := time.Now().Add(15 * time.Second); tier.front.get(key) != e; {
+			if found := tier.find(key); found != e || time.Now().After(end) {
+				t.Fatalf("key %d: found %v, or it never came to the front", key, found)
+			}
+		}
+		return e
+	}
+	putHot(1, "row")
+	putHot(1, "newer row")
+	dropped := putHot(1, nil)
+	tier.drop(1)
+	tier.front.add(dropped) // as by a read that found it a moment earlier
+	if e := tier.front.get(1); e != nil {
+		t.Errorf("after a drop, the front has %v", e.value)
+	}
+
+	putHot(2, "row")
+	tier.rows.SetMaximum(1)
+	tier.rows.CleanUp()
+	if e := tier.front.get(2); e != nil {
+		t.Errorf("after an eviction, the front has %v", e.value)
+	}
+}
