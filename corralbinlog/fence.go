@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"strings"
-	"time"
 
 	"github.com/go-mysql-org/go-mysql/mysql"
 )
@@ -19,7 +18,7 @@ type fence interface {
 
 func newFence(c *conn, s server) fence {
 	if s.mariaDB {
-		return &mariaDBFence{conn: c}
+		return &mariaDBFence{conn: c, server: s}
 	}
 	return mySQLFence{c}
 }
@@ -82,69 +81,4 @@ func inGTIDSet(queued []*transaction, text string) (int, error) {
 		g := t.gtid
 		return g != nil && set[[16]byte(g.SID)][g.Tag].Contain(mysql.IntervalSlice{{Start: g.GNO, Stop: g.GNO + 1}})
 	}), nil
-}
-
-// calmPeriod is how long MariaDB must show no stalled commit, when nothing better proves one visible.
-const calmPeriod = 50 * time.Millisecond
-
-// mariaDBFence reads the snapshot position, which each commit sets to its own end as it becomes visible.
-//
-// Being past a transaction is not enough: a rotation of the log also moves that position, even past a
-// commit that is stalled. So the position must be exactly the end of a transaction. Failing that, as when
-// the follower is far behind, the transactions are put on probation.
-type mariaDBFence struct {
-	conn *conn
-	// proven is the sequence number of the last transaction that is known to be visible.
-	proven uint64
-	// previous is the last snapshot position, whose transaction may have been read only since.
-	previous  position
-	probation probation
-}
-
-// probation covers the transactions that had been read when it began.
-type probation struct {
-	last      uint64
-	end       position
-	groups    uint64
-	calmSince time.Time
-}
-
-func (f *mariaDBFence) visible(ctx context.Context, queued []*transaction) (int, error) {
-	status, err := f.conn.show(ctx, "SESSION STATUS",
-		"Binlog_snapshot_file", "Binlog_snapshot_position", "Binlog_group_commits", "Rpl_semi_sync_master_wait_sessions")
-	if err != nil {
-		return 0, err
-	}
-	snapshot := position{status["binlog_snapshot_file"], number(status["binlog_snapshot_position"])}
-	groups, stalled := number(status["binlog_group_commits"]), number(status["rpl_semi_sync_master_wait_sessions"]) > 0
-
-	for _, t := range queued {
-		if t.isCommit && (t.end.position == snapshot || t.end.position == f.previous) {
-			f.proven = max(f.proven, t.sequence)
-		}
-	}
-	f.previous = snapshot
-	f.probation.observe(snapshot, stalled)
-	if f.probation.isOver(groups) {
-		f.proven = max(f.proven, f.probation.last)
-	}
-	if f.probation.last <= f.proven {
-		last := queued[len(queued)-1]
-		f.probation = probation{last: last.sequence, end: last.end.position, groups: groups}
-		f.probation.observe(snapshot, stalled)
-	}
-	return leading(queued, func(t *transaction) bool { return t.sequence <= f.proven }), nil
-}
-
-func (p *probation) observe(snapshot position, stalled bool) {
-	if stalled || snapshot.compare(p.end) < 0 {
-		p.calmSince = time.Time{}
-	} else if p.calmSince.IsZero() {
-		p.calmSince = time.Now()
-	}
-}
-
-func (p *probation) isOver(groups uint64) bool {
-	// Of the groups of commits that are logged, at most two are not yet visible.
-	return groups >= p.groups+2 || !p.calmSince.IsZero() && time.Since(p.calmSince) >= calmPeriod
 }

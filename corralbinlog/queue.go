@@ -24,7 +24,6 @@ type transaction struct {
 	isCommit bool
 	gtid     *replication.GTIDEvent // on MySQL with GTIDs
 	xid      string                 // of an XA COMMIT
-	sequence uint64                 // counts from one in each queue
 }
 
 func (t *transaction) weight() int { return t.size + transactionOverhead }
@@ -34,11 +33,10 @@ type queue struct {
 	// urgent is signalled when there is something to invalidate, and room when there may be room.
 	urgent, room chan struct{}
 
-	mu       sync.Mutex
-	items    []*transaction
-	weight   int
-	sequence uint64
-	stuck    bool
+	mu     sync.Mutex
+	items  []*transaction
+	weight int
+	stuck  bool
 }
 
 func newQueue() *queue { return &queue{urgent: make(chan struct{}, 1), room: make(chan struct{}, 1)} }
@@ -64,8 +62,6 @@ func (q *queue) tryPut(t *transaction) bool {
 		}
 		t.dropKeys()
 	}
-	q.sequence++
-	t.sequence = q.sequence
 	q.items = append(q.items, t)
 	q.weight += t.weight()
 	if !t.empty() {

@@ -52,8 +52,7 @@ func (r *reader) read(ctx context.Context, raw *replication.BinlogEvent) error {
 	header := raw.Header
 	switch e := raw.Event.(type) {
 	case *replication.RotateEvent:
-		r.rotate(header, e)
-		return nil
+		return r.rotate(header, e)
 	case *replication.FormatDescriptionEvent:
 		r.checksummed = e.ChecksumAlgorithm == replication.BINLOG_CHECKSUM_ALG_CRC32
 		if _, err := r.parser.Parse(raw.RawData); err != nil {
@@ -81,20 +80,24 @@ func (r *reader) read(ctx context.Context, raw *replication.BinlogEvent) error {
 }
 
 // rotate takes the event that ends a file, or the one that the server makes up before each file that it sends.
-func (r *reader) rotate(header *replication.EventHeader, e *replication.RotateEvent) {
+func (r *reader) rotate(header *replication.EventHeader, e *replication.RotateEvent) error {
 	if header.Timestamp != 0 && header.Flags&replication.LOG_EVENT_ARTIFICIAL_F == 0 {
 		r.fileClosed = true
-		return
+		return nil
 	}
 	next := position{string(e.NextLogName), e.Position}
 	if next == r.at.position {
-		return
+		return nil
+	}
+	if next.compare(r.at.position) < 0 {
+		return errOtherFile // the log was reset, and the fence takes positions to grow
 	}
 	if !r.fileClosed {
 		// The end of the file may be lost, and so may commits whose rows were already cached.
 		r.gap = crash
 	}
 	r.at.position, r.at.FileCreated, r.fileClosed = next, 0, false
+	return nil
 }
 
 // startFile queues the position, so that the checkpoint leaves a file that may be purged even if nothing is written.

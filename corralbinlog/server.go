@@ -15,6 +15,7 @@ import (
 // server is what the follower has learned of the server that the DSN leads to.
 type server struct {
 	identity     string
+	version      string
 	mariaDB      bool
 	ignoresCase  bool // in the names of tables
 	logsCascades bool
@@ -77,8 +78,8 @@ func (c *conn) inspect(ctx context.Context, rules []*Rule) (server, error) {
 	if s.mariaDB {
 		oldest, set = "10.6.0", "put %[1]s=%[2]s in the server's configuration, and run SET GLOBAL %[1]s = '%[2]s'"
 	}
-	version, _, _ := strings.Cut(v["version"], "-")
-	if isBefore(version, oldest) {
+	s.version, _, _ = strings.Cut(v["version"], "-")
+	if isBefore(s.version, oldest) {
 		return s, fmt.Errorf("the server is %s; the follower needs MySQL 8.0 or MariaDB 10.6", v["version"])
 	}
 	if err := c.checkLogging(ctx); err != nil {
@@ -101,19 +102,34 @@ func (c *conn) inspect(ctx context.Context, rules []*Rule) (server, error) {
 	}
 	s.clockAhead = time.Until(time.UnixMicro(int64(seconds * 1e6)))
 
+	log, err := c.logStatus(ctx, s)
+	if err != nil {
+		return s, err
+	}
+	s.end = log.end
+	return s, checkFilters(rules, log.only, log.ignored)
+}
+
+// logStatus is where the binlog ends, and its lists of databases to log and to leave out.
+type logStatus struct {
+	end           position
+	only, ignored string
+}
+
+func (c *conn) logStatus(ctx context.Context, s server) (logStatus, error) {
 	statement := "SHOW BINARY LOG STATUS"
-	if s.mariaDB || isBefore(version, "8.2.0") {
+	if s.mariaDB || isBefore(s.version, "8.2.0") {
 		statement = "SHOW MASTER STATUS"
 	}
 	rows, err := c.query(ctx, statement)
 	if err != nil {
-		return s, c.explainDenial(err)
+		return logStatus{}, c.explainDenial(err)
 	}
 	if len(rows) == 0 {
-		return s, fmt.Errorf("%w: the server has stopped writing its binlog", errUnlogged)
+		return logStatus{}, fmt.Errorf("%w: the server has stopped writing its binlog", errUnlogged)
 	}
-	s.end = position{File: rows[0][0], Offset: number(rows[0][1])}
-	return s, checkFilters(rules, rows[0][2], rows[0][3])
+	row := rows[0]
+	return logStatus{end: position{row[0], number(row[1])}, only: row[2], ignored: row[3]}, nil
 }
 
 // errUnlogged marks a server on which rows may change without a trace in its binlog.
