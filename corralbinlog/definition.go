@@ -74,8 +74,8 @@ func (c *conn) define(ctx context.Context, table tableName) (*definition, error)
 		return nil, err
 	}
 	d := &definition{foreignKeys: parseForeignKeys(created[0][1], table.database)}
-	rows, err := c.QueryContext(ctx, `SELECT COLUMN_NAME, DATA_TYPE, COLUMN_TYPE, CHARACTER_SET_NAME, EXTRA, CHARACTER_OCTET_LENGTH
-		FROM information_schema.COLUMNS WHERE TABLE_SCHEMA = ? AND TABLE_NAME = ? ORDER BY ORDINAL_POSITION`, table.database, table.name)
+	rows, err := c.QueryContext(ctx, `SELECT COLUMN_NAME, DATA_TYPE, COLUMN_TYPE, CHARACTER_SET_NAME, EXTRA, CHARACTER_OCTET_LENGTH,
+		ORDINAL_POSITION FROM information_schema.COLUMNS WHERE TABLE_SCHEMA = ? AND TABLE_NAME = ? ORDER BY ORDINAL_POSITION`, table.database, table.name)
 	if err != nil {
 		return nil, err
 	}
@@ -84,10 +84,14 @@ func (c *conn) define(ctx context.Context, table tableName) (*definition, error)
 		var col column
 		var charset sql.NullString
 		var octets sql.NullInt64
-		if err := rows.Scan(&col.name, &col.dataType, &col.fullType, &charset, &col.extra, &octets); err != nil {
+		var ordinal int
+		if err := rows.Scan(&col.name, &col.dataType, &col.fullType, &charset, &col.extra, &octets, &ordinal); err != nil {
 			return nil, err
 		}
 		col.charset, col.octets = charset.String, int(octets.Int64)
+		for len(d.columns) < ordinal-1 { // MySQL can hide a generated primary key, which rows still have
+			d.columns = append(d.columns, column{})
+		}
 		d.columns = append(d.columns, col)
 	}
 	return d, rows.Err()

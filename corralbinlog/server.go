@@ -137,13 +137,19 @@ var errUnlogged = errors.New("changes are not logged")
 
 func (c *conn) checkLogging(ctx context.Context) error {
 	v, err := c.show(ctx, "GLOBAL VARIABLES", "log_bin", "read_only", "log_slave_updates", "log_replica_updates")
+	if err != nil {
+		return err
+	}
+	status, err := c.show(ctx, "GLOBAL STATUS", "Slaves_running") // only MariaDB has it
+	isReplica := v["read_only"] != "OFF" || number(status["slaves_running"]) > 0
 	switch {
 	case err != nil:
 		return err
 	case v["log_bin"] != "ON":
 		return fmt.Errorf("%w: the binlog is off. To mend it: restart the server with --log-bin --binlog-format=ROW", errUnlogged)
-	case v["read_only"] != "OFF" && v["log_slave_updates"] != "ON" && v["log_replica_updates"] != "ON":
-		return fmt.Errorf("%w: the server is read-only, and does not log what it replicates. To mend it: give the DSN of the primary", errUnlogged)
+	case isReplica && v["log_slave_updates"] != "ON" && v["log_replica_updates"] != "ON":
+		return fmt.Errorf("%w: the server is read-only or a replica, and does not log what it replicates. "+
+			"To mend it: give the DSN of the primary, or restart the server with --log-slave-updates", errUnlogged)
 	}
 	return nil
 }

@@ -138,3 +138,24 @@ func TestServerWithoutAFullBinlog(t *testing.T) {
 		}
 	}
 }
+
+// A MariaDB replica is writable by default, and logs nothing of what it replicates.
+func TestWritableReplicaIsRefused(t *testing.T) {
+	t.Parallel()
+	primary := testenv.MySQL(t)
+	if !primary.MariaDB {
+		t.Skip("MySQL logs what it replicates")
+	}
+	_, err := primary.DB(t).Exec("CREATE TABLE users (id INT)")
+	must(t, err)
+	replica := primary.DelayedReplica(t, 0)
+	_, err = replica.DB(t).Exec("SET GLOBAL binlog_format = ROW")
+	must(t, err)
+	f, err := corralbinlog.Start(testenv.Redis(t).Client(t), replica.DSN, "shop", corralbinlog.Clear("users", newSpy[int]("ids")))
+	if err == nil {
+		f.Close()
+	}
+	if err == nil || !strings.Contains(err.Error(), "does not log what it replicates") {
+		t.Errorf("got %v", err)
+	}
+}

@@ -13,8 +13,9 @@ var (
 	// leadingComments stops inside a comment that the server executes, such as /*!40000 ALTER ... */.
 	leadingComments = regexp.MustCompile(`^(?s:\s|/\*m?!\d*|/\*.*?\*/|(?:--|#)[^\n]*)*`)
 
-	changesNoRows = regexp.MustCompile(`^(savepoint|release|rollback|analyze|optimize|flush|grant|revoke|install|uninstall|` +
-		`set\s+(password|default\s+role)|(create|alter|drop|rename)\s+(user|role)|drop\s+(index|trigger))\b`)
+	// ANALYZE counts only before TABLE: on MariaDB, ANALYZE UPDATE runs the update.
+	changesNoRows = regexp.MustCompile(`^(savepoint|release|rollback|optimize|flush|grant|revoke|install|uninstall|` +
+		`analyze\s+tables?|set\s+(password|default\s+role)|(create|alter|drop|rename)\s+(user|role)|drop\s+(index|trigger))\b`)
 	createsFromQuery = regexp.MustCompile(`^create\s+(or\s+replace\s+)?(temporary\s+)?table\b(?s:.*)\bselect\b`)
 	definesTables    = regexp.MustCompile(`^(create|alter|drop|rename|truncate|repair)\b`)
 	onlyAdds         = regexp.MustCompile(`^create\s+(table|(unique\s+)?index|definer|trigger|algorithm|view|database|schema)\b`)
