@@ -1,11 +1,9 @@
 package corralbinlog
 
-const (
-	// maxChanges bounds, in bytes, the keys of one transaction: about 100,000 numbers.
-	maxChanges = 8 << 20
-	// keyOverhead is what a key costs beside its own bytes.
-	keyOverhead = 72
-)
+import "slices"
+
+// maxChanges bounds, in bytes, the keys of one transaction: about 100,000 numbers.
+const maxChanges = 8 << 20
 
 // cause is why a target is cleared. docs/binlog.md explains each.
 type cause string
@@ -34,47 +32,39 @@ var causes = []cause{
 
 // changes is what must be invalidated. Its size is bounded: keys that do not fit become a Clear.
 type changes struct {
-	keys   map[*Rule]*keySet
-	clears map[Target]cause
+	keys   map[*Rule]keySet
+	clears map[Target][]cause
 	size   int
-}
-
-type keySet struct {
-	sizes map[any]int
-	size  int
 }
 
 func (c *changes) empty() bool { return len(c.keys) == 0 && len(c.clears) == 0 }
 
-func (c *changes) isCleared(r *Rule) bool { return c.clears[r.target] != "" }
+func (c *changes) isCleared(r *Rule) bool { return c.clears[r.target] != nil }
 
-// add takes a key or a tag of size bytes.
-func (c *changes) add(r *Rule, key any, size int) {
+// grow lets add put keys in the rule's set, unless its target is cleared anyway.
+func (c *changes) grow(r *Rule, add func(keySet)) {
 	if c.isCleared(r) {
 		return
 	}
 	if c.keys == nil {
-		c.keys = map[*Rule]*keySet{}
+		c.keys = map[*Rule]keySet{}
 	}
 	set := c.keys[r]
 	if set == nil {
-		set = &keySet{sizes: map[any]int{}}
+		set = r.newSet()
 		c.keys[r] = set
 	}
-	if _, known := set.sizes[key]; known {
-		return
-	}
-	set.sizes[key] = size
-	set.size += size + keyOverhead
-	c.size += size + keyOverhead
-	if c.size > maxChanges {
+	before := set.bytes()
+	add(set)
+	c.size += set.bytes() - before
+	for c.size > maxChanges {
 		c.clear(tooLarge, c.largest())
 	}
 }
 
 func (c *changes) largest() (largest *Rule) {
 	for r, set := range c.keys {
-		if largest == nil || set.size > c.keys[largest].size {
+		if largest == nil || set.bytes() > c.keys[largest].bytes() {
 			largest = r
 		}
 	}
@@ -83,21 +73,22 @@ func (c *changes) largest() (largest *Rule) {
 
 func (c *changes) clear(why cause, rules ...*Rule) {
 	for _, r := range rules {
-		c.clearTarget(why, r.target)
+		c.clearTarget(r.target, why)
 	}
 }
 
-func (c *changes) clearTarget(why cause, target Target) {
-	if c.clears[target] != "" {
-		return
-	}
+func (c *changes) clearTarget(target Target, reasons ...cause) {
 	if c.clears == nil {
-		c.clears = map[Target]cause{}
+		c.clears = map[Target][]cause{}
 	}
-	c.clears[target] = why
+	for _, why := range reasons {
+		if !slices.Contains(c.clears[target], why) {
+			c.clears[target] = append(c.clears[target], why)
+		}
+	}
 	for r, set := range c.keys {
 		if r.target == target {
-			c.size -= set.size
+			c.size -= set.bytes()
 			delete(c.keys, r)
 		}
 	}
@@ -111,16 +102,14 @@ func (c *changes) dropKeys() {
 }
 
 func (c *changes) merge(other *changes) {
-	for target, why := range other.clears {
-		c.clearTarget(why, target)
+	for target, reasons := range other.clears {
+		c.clearTarget(target, reasons...)
 	}
 	for r, set := range other.keys {
 		c.addAll(r, set)
 	}
 }
 
-func (c *changes) addAll(r *Rule, set *keySet) {
-	for key, size := range set.sizes {
-		c.add(r, key, size)
-	}
+func (c *changes) addAll(r *Rule, keys keySet) {
+	c.grow(r, func(set keySet) { set.merge(keys) })
 }

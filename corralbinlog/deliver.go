@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -19,6 +18,8 @@ const (
 	// idleInterval is the pace when there is only the position to move, or a failed delivery to repeat.
 	idleInterval = 100 * time.Millisecond
 	stuckAfter   = time.Second
+	// maxBatch is a small part of the queue, so that the reader has room while a batch is delivered.
+	maxBatch = maxQueued / 8
 )
 
 // deliverer invalidates what the queued transactions have changed, once they are visible.
@@ -66,7 +67,7 @@ func (d *deliverer) step(ctx context.Context) (taken int, err error) {
 	}
 	var batch changes
 	for _, t := range visible {
-		if taken > 0 && batch.size+t.size > maxChanges {
+		if taken > 0 && batch.size+t.size > maxBatch {
 			break
 		}
 		batch.merge(&t.changes)
@@ -116,20 +117,22 @@ func (d *deliverer) deliver(ctx context.Context, c *changes) (closed error) {
 			settle(err)
 		})
 	}
-	for target, why := range c.clears {
+	for target, reasons := range c.clears {
 		call(func() error { return target.Clear(ctx) }, func(err error) {
 			if err != nil {
-				d.owed.clearTarget(why, target)
+				d.owed.clearTarget(target, reasons...)
 				return
 			}
-			d.status.cleared(target, why)
+			for _, why := range reasons {
+				d.status.cleared(target, why)
+			}
 		})
 	}
 	for r, set := range c.keys {
-		call(func() error { return r.invalidate(ctx, slices.Collect(maps.Keys(set.sizes))) }, func(err error) {
+		call(func() error { return set.invalidate(ctx) }, func(err error) {
 			switch {
 			case err == nil:
-				d.status.invalidated(len(set.sizes))
+				d.status.invalidated(set.count())
 			case errors.Is(err, corral.ErrPending):
 				d.owed.addAll(r, set)
 			default:

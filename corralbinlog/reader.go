@@ -39,6 +39,8 @@ type reader struct {
 func newReader(s *schema, q *queue, status *status, from checkpoint, gap cause) *reader {
 	r := &reader{schema: s, queue: q, status: status, parser: replication.NewBinlogParser(), at: from, gap: gap}
 	r.parser.SetFlavor(s.server.flavor())
+	// The schema has all that is needed. Given the signs of columns, go-mysql builds a map for each row.
+	r.parser.SetTableMapOptionalMetaDecodeFunc(func([]byte) error { return nil })
 	r.parser.SetRowsEventDecodeFunc(func(e *replication.RowsEvent, data []byte) error {
 		start, err := e.DecodeHeader(data)
 		r.rows = func() error { return e.DecodeData(start, data) }

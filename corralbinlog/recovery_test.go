@@ -3,7 +3,6 @@ package corralbinlog_test
 import (
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -192,13 +191,11 @@ func (w *world) whileAway(change func()) watched {
 	return v
 }
 
-// expectCleared expects a Clear for one of the causes.
-func (v watched) expectCleared(causes ...string) {
+func (v watched) expectCleared(cause string) {
 	v.Helper()
 	v.expect("CLEAR")
-	clears := v.follower.Stats().Clears
-	if !slices.ContainsFunc(causes, func(cause string) bool { return clears[cause] > 0 }) {
-		v.Errorf("no Clear for %q: %v", causes, clears)
+	if clears := v.follower.Stats().Clears; clears[cause] == 0 {
+		v.Errorf("no Clear for %q: %v", cause, clears)
 	}
 	v.expect("2", visit+"2")
 }
@@ -206,8 +203,8 @@ func (v watched) expectCleared(causes ...string) {
 func replayAcrossAnAlter(w *world) {
 	w.whileAway(func() { w.exec(visit+"1", "FLUSH BINARY LOGS", visit+"2") }).expect("1 2")
 	w = newWorld(w.TB, w.server)
-	// Read by today's columns, the old event does not fit. Within one batch, only the first cause is counted.
-	w.whileAway(func() { w.exec(visit+"1", "ALTER TABLE users MODIFY team INT FIRST") }).expectCleared("schema_change", "undecodable")
+	// Read by today's columns, the old event does not fit.
+	w.whileAway(func() { w.exec(visit+"1", "ALTER TABLE users MODIFY team INT FIRST") }).expectCleared("schema_change")
 }
 
 func purgedLog(w *world) {

@@ -71,7 +71,7 @@ func (r *reader) reload(ctx context.Context, stale ...tableName) error {
 // addKeys returns why the rule's target must be cleared instead, or "".
 func (r *reader) addKeys(b *binding, e *replication.RowsEvent) cause {
 	switch {
-	case b.keys == nil:
+	case b.newSet == nil:
 		return clearRule
 	case b.misfit != nil:
 		return schemaChange
@@ -91,12 +91,10 @@ func (r *reader) addKeys(b *binding, e *replication.RowsEvent) cause {
 		if isNewImage && !slices.ContainsFunc(b.sources, differs) {
 			continue
 		}
-		keys, size, ok := b.keysOf(row)
+		ok := true
+		r.current.grow(b.Rule, func(set keySet) { ok = b.addRow(set, row) })
 		if !ok {
 			return undecodable
-		}
-		for _, key := range keys {
-			r.current.add(b.Rule, key, size)
 		}
 	}
 	return ""

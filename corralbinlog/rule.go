@@ -36,10 +36,8 @@ type Rule struct {
 	input   reflect.Type
 	problem error
 
-	// The follower holds keys of many types together, so these two take the type off and put it back.
-	// Both are nil in a rule that clears.
-	keys       func(input reflect.Value) []any
-	invalidate func(ctx context.Context, keys []any) error
+	// newSet is nil in a rule that clears.
+	newSet func() keySet
 }
 
 // Keys invalidates the key that is in these columns of the row: for an update, the old key and the new.
@@ -90,19 +88,7 @@ func newRule[C any, K comparable](
 	case len(columns) != fields:
 		r.problem = fmt.Errorf("it names %d columns, but %v takes %d", len(columns), r.input, fields)
 	}
-	r.keys = func(input reflect.Value) (keys []any) {
-		for _, key := range compute(*input.Addr().Interface().(*C)) {
-			keys = append(keys, key)
-		}
-		return keys
-	}
-	r.invalidate = func(ctx context.Context, keys []any) error {
-		typed := make([]K, len(keys))
-		for i, key := range keys {
-			typed[i] = key.(K)
-		}
-		return invalidate(ctx, typed...)
-	}
+	r.newSet = func() keySet { return &typedSet[C, K]{compute: compute, send: invalidate, sizes: map[K]int{}} }
 	return r
 }
 

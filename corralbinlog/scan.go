@@ -128,6 +128,7 @@ func setInteger(to reflect.Value, value any) bool {
 type binding struct {
 	*Rule
 	sources []source
+	scratch reflect.Value // the rule's input, used again for each row
 	// misfit is why the rule does not fit. Every change of the table then clears its target.
 	misfit error
 }
@@ -141,10 +142,10 @@ type source struct {
 }
 
 func bind(r *Rule, d *definition, location *time.Location) binding {
-	if d.misfit != nil || r.keys == nil {
+	if d.misfit != nil || r.newSet == nil {
 		return binding{Rule: r, misfit: d.misfit}
 	}
-	b := binding{Rule: r}
+	b := binding{Rule: r, scratch: reflect.New(r.input).Elem()}
 	for i, f := range fieldsOf(r.input) {
 		index := d.columnIndex(r.columns[i])
 		if index < 0 {
@@ -165,25 +166,26 @@ func bind(r *Rule, d *definition, location *time.Location) binding {
 	return b
 }
 
-// keysOf returns the keys or tags of a row, and about how many bytes each holds on to.
-func (b *binding) keysOf(row []any) (keys []any, size int, ok bool) {
+// addRow adds the keys or tags of a row to set.
+func (b *binding) addRow(set keySet, row []any) (ok bool) {
 	// A panic in the user's code leaves ok false. It is not logged, since it may quote the row.
 	_ = tasks.Protect(func() error {
-		input := reflect.New(b.input).Elem()
-		size = int(b.input.Size())
+		b.scratch.SetZero()
+		size := int(b.input.Size())
 		for _, s := range b.sources {
 			if row[s.index] == nil {
 				continue
 			}
 			value, decoded := s.decode(row[s.index])
-			if !decoded || !s.set(s.field.in(input), value) {
+			if !decoded || !s.set(s.field.in(b.scratch), value) {
 				return nil
 			}
 			text, _ := value.(string)
 			size += len(text)
 		}
-		keys, ok = b.keys(input), true
+		set.add(b.scratch, size)
+		ok = true
 		return nil
 	})
-	return keys, size, ok
+	return ok
 }
