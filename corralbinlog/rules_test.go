@@ -8,6 +8,7 @@ import (
 	"io"
 	"net/netip"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -18,8 +19,9 @@ import (
 )
 
 func TestRules(t *testing.T) {
-	shareServers(t, writesReachLoaders, eachKindOfRule, columnTypes, fullMetadata, unrelatedChangesClearNothing, statementsClear,
-		partialImages, schemaChanges, cascades, hugeTransactionClears, compressedTransactions, xaTransactions, rowValuesAreNeverLogged)
+	shareServers(t, writesReachLoaders, writesReachDependents, eachKindOfRule, columnTypes, fullMetadata, hiddenColumns,
+		unrelatedChangesClearNothing, statementsClear, everyCauseIsCounted, partialImages, schemaChanges, cascades,
+		hugeTransactionClears, longComputedKeysClear, compressedTransactions, xaTransactions, rowValuesAreNeverLogged)
 }
 
 // neverCleared keeps the follower's first Clear from opening the Bloom filter.
@@ -43,6 +45,43 @@ func writesReachLoaders(w *world) {
 	w.reads(users, 1, "amy")
 	w.reads(users, 2, "")
 	w.reads(users, 3, "cy")
+}
+
+// writesReachDependents has no rule for the outer Loader, and no call of Invalidate.
+func writesReachDependents(w *world) {
+	users := w.users(corral.WithNullTTL(time.Hour))
+	var loads atomic.Int64
+	greetings, err := corral.New(w.rdb, "greeting", func(ctx context.Context, id int) (string, error) {
+		loads.Add(1)
+		email, err := users.Get(ctx, id)
+		if id == 4 && errors.Is(err, corral.ErrNotFound) {
+			return "hello stranger", nil
+		}
+		return "hello " + email, err
+	}, corral.WithTTL(time.Hour), corral.WithNullTTL(time.Hour), corral.WithLocal(10))
+	must(w, err)
+	w.Cleanup(func() { greetings.Close() })
+	f := w.follow(corralbinlog.Keys("users", users, "id"))
+	cached := func(id int, want string) {
+		w.Helper()
+		eventually(w, "a hit", func() bool {
+			before := loads.Load()
+			w.reads(greetings, id, want)
+			return loads.Load() == before
+		})
+	}
+	cached(1, "hello ann")
+	cached(3, "")
+	cached(4, "hello stranger")
+
+	w.exec(setEmail("amy"), "INSERT INTO users (id, email) VALUES (3, 'cy'), (4, 'di')")
+	w.settle(f)
+	w.reads(greetings, 1, "hello amy")
+	w.reads(greetings, 3, "hello cy")
+	w.reads(greetings, 4, "hello di")
+	if clears := f.Stats().Clears; clears["no_position"] != 2 || clears["undecodable"]+clears["refused_key"] > 0 {
+		w.Errorf("a Clear did the work of the keys: %v", clears)
+	}
 }
 
 func eachKindOfRule(w *world) {
@@ -112,6 +151,20 @@ func fullMetadata(w *world) {
 	readsAs(w, "INT UNSIGNED", "4000000000", int64(4000000000))
 }
 
+// hiddenColumns are in the binlog's rows, and not in information_schema.
+func hiddenColumns(w *world) {
+	if w.server.MariaDB {
+		w.session("CREATE TABLE t (pad INT, u TEXT, UNIQUE (u)) WITH SYSTEM VERSIONING",
+			"SET system_versioning_alter_history = KEEP", "ALTER TABLE t ADD k INT")
+	} else {
+		w.exec("SET GLOBAL show_gipk_in_create_table_and_information_schema = OFF")
+		defer w.exec("SET GLOBAL show_gipk_in_create_table_and_information_schema = ON")
+		w.session("SET sql_generate_invisible_primary_key = ON", "CREATE TABLE t (pad INT, INDEX ((pad + 1)))", "ALTER TABLE t ADD k INT")
+	}
+	keys := newSpy[int]("keys")
+	w.watch([]taker{keys}, corralbinlog.Keys("t", keys, "k")).expect("7", "INSERT INTO t (pad, k) VALUES (5, 7)")
+}
+
 func unrelatedChangesClearNothing(w *world) {
 	elsewhere := w.name + "_copy"
 	w.watchUsers().expect("|",
@@ -129,9 +182,22 @@ func statementsClear(w *world) {
 	v := w.watchUsers()
 	v.expectClear("statement", "CLEAR|CLEAR", "SET binlog_format = STATEMENT", "UPDATE users SET visits = 1")
 	v.expectClear("statement", "CLEAR|CLEAR", "SET binlog_format = STATEMENT", "/* create */ INSERT INTO others VALUES (1, 1)")
+	if w.server.MariaDB {
+		v.expectClear("statement", "CLEAR|CLEAR", "SET binlog_format = STATEMENT", "ANALYZE UPDATE users SET visits = 2")
+	}
 	mysql.RegisterReaderHandler(w.name, func() io.Reader { return strings.NewReader("9\tzed\t1\t1\n") })
 	w.exec("SET GLOBAL local_infile = ON")
 	v.expectClear("statement", "CLEAR|CLEAR", "SET binlog_format = STATEMENT", "LOAD DATA LOCAL INFILE 'Reader::"+w.name+"' INTO TABLE users")
+}
+
+func everyCauseIsCounted(w *world) {
+	all := newSpy[int]("all")
+	v := w.watch([]taker{all}, corralbinlog.Clear("users", all))
+	v.expectClear("statement", "CLEAR", "SET binlog_format = MIXED", "BEGIN",
+		"UPDATE users SET email = UUID()", "INSERT INTO others VALUES (1, 1)", "COMMIT") // UUID() is logged as rows
+	if clears := v.follower.Stats().Clears; clears["rule"] != 1 || clears["statement"] != 2 { // the marks are cleared too
+		w.Errorf("clears: %v", clears)
+	}
 }
 
 func partialImages(w *world) {
@@ -189,6 +255,13 @@ func hugeTransactionClears(w *world) {
 	v := w.watch([]taker{ids, teams}, corralbinlog.Keys("users", ids, "id"), corralbinlog.Tags("users", teams, "team"))
 	v.expectClear("too_large", "CLEAR|#5", "BEGIN",
 		"INSERT INTO users (id, team) SELECT n + 100000, 5 FROM "+numbers(5), "INSERT INTO users (id, team) SELECT n + 200000, 5 FROM "+numbers(4), "COMMIT")
+}
+
+func longComputedKeysClear(w *world) {
+	paths := newSpy[string]("paths")
+	long := func(id int) []string { return []string{fmt.Sprintf("%01000d", id)} }
+	v := w.watch([]taker{paths}, corralbinlog.KeysFunc("others", paths, long, "id"))
+	v.expectClear("too_large", "CLEAR", "INSERT INTO others SELECT n, 0 FROM "+numbers(4))
 }
 
 func compressedTransactions(w *world) {
