@@ -17,7 +17,8 @@ type FollowerStats struct {
 	Offset uint64
 	// Invalidations counts the keys and tags that this instance has delivered.
 	Invalidations uint64
-	// Clears counts the Clear calls that this instance has delivered. It has an entry for every cause.
+	// Clears counts the Clear calls that this instance has delivered. It has an entry for every cause,
+	// and a call with several causes counts under each.
 	Clears map[string]uint64
 	// Err is why this instance last failed to follow, or nil once it works again.
 	Err error
