@@ -41,29 +41,30 @@ func (l *Loader[K, V]) SetMode(mode Mode) { l.mode.Store(uint32(min(mode, ModeOf
 
 // readFromDatabase reads in ModeShadow and ModeOff.
 func (l *Loader[K, V]) readFromDatabase(ctx context.Context, keys []K, policy flight.Policy, nested bool) map[K]answer[V] {
-	read := func(keys []K, policy flight.Policy) map[K]answer[V] {
-		out := collector[K, V]{whole: make(map[K]answer[V], len(keys))}
-		l.readMany(ctx, keys, policy, nested, &out)
-		return out.whole
-	}
 	uncached := flight.Policy{Uncached: true, Batch: policy.Batch}
 	if Mode(l.mode.Load()) != ModeShadow {
 		l.meter.Count(meter.Miss, len(keys))
-		return read(keys, uncached)
+		return l.answersOf(ctx, keys, uncached, nested)
 	}
-	answers := read(keys, policy)
+	answers := l.answersOf(ctx, keys, policy, nested)
 	var hits []K
 	for key, a := range answers {
 		if a.info.Source != 0 && a.info.Source != FromLoad {
 			hits = append(hits, key)
 		}
 	}
-	for key, loaded := range read(hits, uncached) {
+	for key, loaded := range l.answersOf(ctx, hits, uncached, nested) {
 		cached := answers[key]
 		answers[key] = loaded
 		l.auditor.Compare(l.keys.cloner.Clone(key), l.observe(&cached), l.observe(&loaded))
 	}
 	return answers
+}
+
+func (l *Loader[K, V]) answersOf(ctx context.Context, keys []K, policy flight.Policy, nested bool) map[K]answer[V] {
+	out := collector[K, V]{whole: make(map[K]answer[V], len(keys))}
+	l.readMany(ctx, keys, policy, nested, &out)
+	return out.whole
 }
 
 func (l *Loader[K, V]) sampleForAudit(key K) {
@@ -81,9 +82,7 @@ func (l *Loader[K, V]) auditSubject() audit.Subject[K] {
 			return l.observe(&a)
 		},
 		Load: func(ctx context.Context, key K) audit.Observation {
-			out := collector[K, V]{whole: map[K]answer[V]{}}
-			l.readMany(ctx, []K{key}, flight.Audit, false, &out)
-			return l.observe(new(out.whole[key]))
+			return l.observe(new(l.answersOf(ctx, []K{key}, flight.Audit, false)[key]))
 		},
 		Repair: l.Invalidate,
 		Text: func(key K) string {
