@@ -1,14 +1,9 @@
 package corral_test
 
 import (
-	"bytes"
 	"context"
-	"io"
-	"sync/atomic"
 	"testing"
 	"time"
-
-	"github.com/redis/go-redis/v9"
 
 	"github.com/corral/corral"
 	"github.com/corral/corral/internal/testenv"
@@ -55,43 +50,8 @@ func TestNewClientRejectsADependentBuiltFromAVoidedShard(t *testing.T) {
 	d.eventually("the void", d.cacheWasVoided)
 	d.sees(rows, id, 2)
 
-	time.Sleep(2 * time.Second)
 	_, newPages := service()
-	time.Sleep(time.Second)
 	d.sees(newPages, id, 2)
-}
-
-func TestAcknowledgementOfAPipelineThatIsSentAgainDoesNotCount(t *testing.T) {
-	w, server := realWorld(t)
-	member, membersWay := w.proxied(server, corral.WithLocal(10))
-	w.settlesOn(corral.FromLocal, member, 1, 1)
-
-	// Redis lacks the script of the delete, and the connection breaks before the writer hears that.
-	var armed atomic.Bool
-	refused, breaks := make(chan struct{}), make(chan struct{})
-	writer := w.instanceOn(dial(t, &redis.Options{Addr: server.Addr, Dialer: testenv.Tap(func(c *testenv.TappedConn, p []byte) (int, error) {
-		n, err := c.Conn.Read(p)
-		if bytes.Contains(p[:n], []byte("NOSCRIPT")) && armed.Swap(false) {
-			close(refused)
-			<-breaks
-			return 0, io.EOF
-		}
-		return n, err
-	})}))
-	other := w.instance()
-	time.Sleep(1200 * time.Millisecond) // the roster is believed, and the writer has its witness
-	armed.Store(true)
-	w.db.write(1)
-	done := make(chan error)
-	go func() { done <- writer.Invalidate(ctx, 1) }()
-	receive(t, refused)
-	time.Sleep(50 * time.Millisecond)
-	w.settlesOn(corral.FromLocal, member, 1, 1) // it has acknowledged, and has read the old row again
-	w.ok(other.Invalidate(ctx, 3))              // which teaches Redis the scripts
-	membersWay.BlackholeSubscribers()
-	close(breaks)
-	w.ok(receive(t, done))
-	w.sees(member, 1, 2)
 }
 
 func TestFillOnAFrozenShardHoldsUpNoReadOfAnother(t *testing.T) {
@@ -121,7 +81,7 @@ func TestFillOnAFrozenShardHoldsUpNoReadOfAnother(t *testing.T) {
 
 func TestVoidByAnInvalidatorKeepsTheReadersReplicaLag(t *testing.T) {
 	w, server := realWorld(t)
-	const lag = 3 * time.Second
+	const lag = time.Second
 	first := w.instance(corral.WithReplicaLag(lag))
 	w.settlesOn(corral.FromRedis, first, 1, 1)
 	server.Save()

@@ -48,24 +48,6 @@ func TestInvalidationTakesOneRoundTrip(t *testing.T) {
 	}
 }
 
-func TestMessageThatOvertakesItsDeleteDoesNotCount(t *testing.T) {
-	w, _ := realWorld(t)
-	member := w.instance(corral.WithLocal(10))
-	w.settlesOn(corral.FromLocal, member, 1, 1)
-	// Redis lacks the script, so the delete is sent again, after the message.
-	writer, hook := w.holding("eval", 1)
-	hook.armed.Store(true)
-	w.db.write(1)
-	done := make(chan error)
-	go func() { done <- writer.Invalidate(ctx, 1) }()
-	proceed := hook.next(t)
-	w.settlesOn(corral.FromRedis, member, 1, 1)
-	w.settlesOn(corral.FromLocal, member, 1, 1)
-	proceed()
-	w.ok(receive(t, done))
-	w.sees(member, 1, 2)
-}
-
 func TestMessageThatOvertakesTheLogIsSentAgain(t *testing.T) {
 	t.Parallel()
 	for name, options := range map[string][]option{"with the delete": nil, "after the delete": {corral.WithReplicaLag(patience)}} {
@@ -92,7 +74,8 @@ func TestMessageThatOvertakesTheLogIsSentAgain(t *testing.T) {
 
 func TestDeleteReachesKeysThatAProxyRunsNoScriptOn(t *testing.T) {
 	w, _ := realWorld(t)
-	rdb := w.connect()
+	rdb, commands := w.connect(), new(spy)
+	rdb.AddHook(commands)
 	// As on a shard that has only the script's first key.
 	rdb.AddHook(pickyProxy{new(spy), func(args []any) string {
 		if at := slices.Index(args, any(w.key(1))); at > 3 && strings.HasPrefix(args[0].(string), "eval") {
@@ -104,7 +87,9 @@ func TestDeleteReachesKeysThatAProxyRunsNoScriptOn(t *testing.T) {
 	for version := 1; version <= 3; version++ {
 		w.sees(reader, 1, version)
 		w.db.write(1)
+		commands.forget()
 		w.ok(writer.Invalidate(ctx, 1))
+		equal(w, "messages, of which the first may have come before the delete", commands.count(":changes"), 2)
 	}
 }
 

@@ -205,6 +205,9 @@ func (f *Follower) readPiece(ctx context.Context, from int64, life time.Duration
 // update brings the mirror up to date, the quick way if the log is still the same and was kept alive lately.
 // Only runRounds calls it, so it and readToEnd read the mirror without the lock.
 func (f *Follower) update(create bool) (position, error) {
+	if err := f.recovery.Survey(context.Background()); err != nil { // see voidedSince
+		return position{}, err
+	}
 	if at := f.latest.position; f.latest.by != 0 && mono.Now() < f.renewAt {
 		known := changelog.Piece{ID: at.log, First: f.oldest, Last: at.offset}
 		ops := changelog.NewsOps(f.space, known)

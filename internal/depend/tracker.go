@@ -100,7 +100,13 @@ func (t *Tracker) Check(ctx context.Context, records []*entry.Record) ([]*Set, e
 	for i, record := range records {
 		sets[i] = t.open(record)
 	}
-	return sets, t.prove(ctx, sets)
+	err := t.prove(ctx, sets)
+	for i, set := range sets {
+		if slices.ContainsFunc(set.list(), func(src source) bool { return src.follower.voidedSince(records[i].LoadedAt) }) {
+			sets[i] = nil
+		}
+	}
+	return sets, err
 }
 
 func (t *Tracker) open(record *entry.Record) *Set {
@@ -111,7 +117,7 @@ func (t *Tracker) open(record *entry.Record) *Set {
 	for i := range set.sources {
 		src := &set.sources[i]
 		src.follower = t.followerFor(src)
-		if src.follower == nil || src.follower.voidedSince(record.LoadedAt) {
+		if src.follower == nil {
 			return nil
 		}
 	}
@@ -119,7 +125,7 @@ func (t *Tracker) open(record *entry.Record) *Set {
 }
 
 // voidedSince reports whether a Cluster node may have lost an invalidation that a value loaded then was
-// built without. The node's entries have been voided, but the log is on another node.
+// built without. The node's entries have been voided, but the log is on another node. Ask it after a round.
 func (f *Follower) voidedSince(loadedAt int64) bool {
 	const clockSkew = 1000
 	return f.registry.link.Sharded() && loadedAt <= f.recovery.LastVoid()+clockSkew

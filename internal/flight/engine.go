@@ -95,11 +95,12 @@ type Engine struct {
 
 	flights   table
 	merger    merger
-	early     earlyFills
 	refreshes refreshQueue
 	failing   failingKeys
 	good      goodKey
 	nulls     *store.NullBudget
+
+	earlyFills atomic.Int32 // those on their way whose callers have been answered
 
 	// ticks orders reads and loads in this process: a load is new enough for a read if it drew a
 	// tick after the read began.

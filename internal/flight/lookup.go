@@ -41,18 +41,18 @@ func (e *Engine) Lookup(ctx context.Context, reads []*Read, policy Policy) error
 	for _, r := range reads {
 		r.began = tick
 	}
-	if !policy.Uncached {
-		// A caller's next read finds what its last one loaded.
-		if err := e.OutwaitFills(ctx, reads); err != nil {
-			return err
-		}
-	}
 	return e.lookup(ctx, reads, policy)
 }
 
 func (e *Engine) lookup(ctx context.Context, reads []*Read, policy Policy) error {
 	if len(reads) == 0 {
 		return nil
+	}
+	if !policy.Uncached {
+		// A caller's next read finds what its last one loaded.
+		if err := e.OutwaitFills(ctx, reads); err != nil {
+			return err
+		}
 	}
 	sightings := reads[0].sightings[:0]
 	if len(reads) > 1 {

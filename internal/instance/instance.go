@@ -92,7 +92,7 @@ func New(rdb redis.UniversalClient, c Config) (*Instance, error) {
 
 	in.Store = store.New(store.Config{
 		Link: redisLink, Space: c.Space, Shape: c.Shape, Lease: c.Lease, LoadTime: c.LoadTimeout,
-		ReadTTL: c.LocalEntries > 0, LastVoid: in.recovery.LastVoid,
+		ReadTTL: c.LocalEntries > 0, LastVoid: in.recovery.LastVoid, ReplicaLag: c.ReplicaLag,
 	})
 	in.Follower, in.Dependencies = depend.Follow(redisLink, c.Space), depend.NewTracker(redisLink, c.Space.Prefix, c.LocalEntries > 0)
 	own := fleet.Profile{KeyEncoding: c.KeyEncoding, Lag: c.ReplicaLag}

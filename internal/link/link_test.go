@@ -276,3 +276,24 @@ func TestSlowUploadIsNotTakenForSilence(t *testing.T) {
 	proxy.Bandwidth(8_000_000)
 	must(t, l.One(Command("k", "set", "k", make([]byte, 2<<20)).Once()).Err)
 }
+
+func TestOpsThatAreSentAgainAreNotInOrder(t *testing.T) {
+	l, proxy, server := proxied(t, time.Minute)
+	script := NewScript("local function step(key) return 1 end")
+	pair := func() []Op { return []Op{script.On("a"), Command("b", "incr", "b")} }
+	for _, want := range []bool{false, true} { // at first Redis lacks the script
+		ops := pair()
+		l.Run(ops)
+		must(t, FirstError(ops))
+		equal(t, "in order", InOrder(ops), want)
+	}
+
+	proxy.DropReplies()
+	ops, admin := pair(), server.Client(t)
+	pending := l.Start(ops)
+	eventually(t, "the first copy", func() bool { return admin.Get(t.Context(), "b").Val() == "3" })
+	proxy.Restore()
+	pending.Wait()
+	must(t, FirstError(ops))
+	equal(t, "in order after a lost reply", InOrder(ops), false)
+}

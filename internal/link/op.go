@@ -122,11 +122,12 @@ func FirstError(ops []Op) error {
 	return nil
 }
 
-// InOrder reports whether ops were answered in one round trip, and ran in the order given. Any one of
-// them may be sent again by itself, as when Redis lacks its script.
+// InOrder reports whether ops ran once, in one round trip and in the order given. Any one of them may be
+// sent again by itself, as when Redis lacks its script, and all of them after a connection has broken.
 func InOrder(ops []Op) bool {
-	for i := 1; i < len(ops); i++ {
-		if ops[i].trip == 0 || ops[i].trip != ops[i-1].trip || ops[i].place < ops[i-1].place {
+	for i := range ops {
+		op, previous := &ops[i], &ops[max(0, i-1)]
+		if op.trip == 0 || op.attempts > 0 || op.trip != previous.trip || op.place < previous.place {
 			return false
 		}
 	}

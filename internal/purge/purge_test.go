@@ -85,6 +85,12 @@ func TestRecentWrites(t *testing.T) {
 	want(0, keyJobs("unanswered", "early", "late"))
 	want(mark, keyJobs("unanswered", "late"))
 
+	var held recent
+	held.end(held.begin([]job{{target: everything, hold: time.Hour}}), true)
+	if !held.since(mono.Now() + time.Minute)[everything] {
+		t.Error("a write whose hold still runs is not repeated")
+	}
+
 	clearing := []job{{target: everything}}
 	r.forgetBefore(mark)
 	want(mark, keyJobs("unanswered", "late"))

@@ -31,7 +31,8 @@ type recent struct {
 // write is one attempt to bring targets to Redis.
 type write struct {
 	targets []target
-	ended   time.Duration // on the mono clock
+	// On the mono clock: when it ended, and when its hold does.
+	ended, holdUntil time.Duration
 }
 
 // begin comes before anything is sent, so that no change of server can fall between a delete and its note.
@@ -48,8 +49,9 @@ func (r *recent) begin(jobs []job) *write {
 	r.sending[w] = true
 	now := mono.Now()
 	for i := range jobs {
-		r.holdUntil = max(r.holdUntil, now+jobs[i].hold)
+		w.holdUntil = max(w.holdUntil, now+jobs[i].hold)
 	}
+	r.holdUntil = max(r.holdUntil, w.holdUntil)
 	return w
 }
 
@@ -81,14 +83,15 @@ func (r *recent) forgetBefore(horizon time.Duration) {
 	}
 }
 
-// since returns the targets of the writes that had not ended by then.
+// since returns the targets of the writes that had not ended by then, and of those that still have a hold:
+// a void makes up for a lost delete, but not for a lost hold.
 func (r *recent) since(then time.Duration) map[target]bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.forgotten > max(0, then) {
 		return map[target]bool{everything: true}
 	}
-	targets := map[target]bool{}
+	targets, now := map[target]bool{}, mono.Now()
 	add := func(w *write) {
 		for _, t := range w.targets {
 			targets[t] = true
@@ -98,7 +101,7 @@ func (r *recent) since(then time.Duration) map[target]bool {
 		add(w)
 	}
 	for _, w := range r.done {
-		if w.ended >= then {
+		if w.ended >= then || w.holdUntil > now {
 			add(w)
 		}
 	}

@@ -71,6 +71,7 @@ type Tracker struct {
 	stop       context.CancelFunc
 	heartbeats tasks.Group
 	lastVoid   atomic.Int64 // the latest term, on any node, that began with a void
+	surveyed   atomic.Int64 // when Survey last covered every shard, on the mono clock
 
 	mu       sync.Mutex // also guards the state of the watches
 	caches   map[*Cache]bool

@@ -56,7 +56,7 @@ func ReplicaLagUntil(lag time.Duration) int64 {
 // DropAll returns the op that invalidates several entries or generations at once, with no replica lag.
 //
 // It also names a key of the fleet's own. So a Redis with several shards refuses it, unless it runs on the shard of
-// the fleet's log and roster, and keeps its order with their commands. check, which must follow it, finds the keys
+// the fleet's log and roster, and keeps its order with their commands. check, which must follow it, deletes the keys
 // that a proxy has missed by running it on one shard regardless.
 func (s *Store) DropAll(keys []string) (drop, check link.Op) {
 	dropped := append(make([]any, 0, 1+len(keys)), s.anchor)
@@ -64,16 +64,20 @@ func (s *Store) DropAll(keys []string) (drop, check link.Op) {
 		dropped = append(dropped, key)
 	}
 	checked := slices.Clone(dropped)
-	checked[0] = "exists"
+	checked[0] = "del"
 	return dropScript.OnEach(dropped), link.Command(keys[0], checked...)
 }
 
-// Dropped reads the replies to DropAll: 1 for each key whose lease had waiters, and whether all keys are gone.
+// Dropped reads the replies to DropAll: 1 for each key whose lease may have had waiters, and whether drop has
+// deleted all keys.
 func Dropped(drop, check *link.Op) (waited []int64, gone bool) {
 	replies, _ := drop.Reply.([]any)
 	waited = drop.Ints() // a key that failed has an error in its place
 	if len(waited) == 0 || len(waited) < len(replies) {
 		return nil, false
 	}
-	return waited[1:], check.Err == nil && check.Int() == 0
+	if check.Err != nil || check.Int() > 0 {
+		return slices.Repeat([]int64{1}, len(waited)-1), false
+	}
+	return waited[1:], true
 }

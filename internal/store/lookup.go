@@ -48,6 +48,8 @@ type View struct {
 	// tagging is a digest of Tags. Builds that differ in it keep separate records, like two shapes.
 	tagging uint64
 	lease   int64 // this instance's, in milliseconds
+	// lagAfterVoid is when the replica lag that began with the last void ends, in Unix milliseconds.
+	lagAfterVoid int64
 }
 
 // Record returns this shape's record, whatever its age, or nil.
@@ -60,7 +62,7 @@ func (v *View) Record() *entry.Record {
 
 // ReplicaLagUntil returns the Unix millisecond until which a replica may lack the key's last write.
 func (v *View) ReplicaLagUntil() int64 {
-	return max(v.entry.ReplicaLagUntil, v.generations.replicaLagUntil)
+	return max(v.entry.ReplicaLagUntil, v.generations.replicaLagUntil, v.lagAfterVoid)
 }
 
 // RejectRecord makes v a miss.
@@ -123,7 +125,7 @@ func (s *Store) Lookup(ctx context.Context, views []*View) error {
 	var current generations
 	previous = -1
 	for _, v := range views {
-		v.Now = now
+		v.Now, v.lagAfterVoid = now, s.lagAfterVoid()
 		if v.Err != nil {
 			continue
 		}
@@ -216,6 +218,13 @@ func (s *Store) accept(v *View, place int) {
 func (s *Store) loadedSinceVoid(r *entry.Record) bool {
 	const clockSkew = 1000
 	return s.LastVoid == nil || r.LoadedAt > s.LastVoid()+clockSkew
+}
+
+func (s *Store) lagAfterVoid() int64 {
+	if s.ReplicaLag == 0 || s.LastVoid() == 0 {
+		return 0
+	}
+	return s.LastVoid() + s.ReplicaLag.Milliseconds()
 }
 
 // otherCopies lists the copies that v's entry was stamped from, other than the one read with it.

@@ -64,6 +64,8 @@ type Config struct {
 	// LastVoid, if set, returns the Unix millisecond at which a node's generations were last deleted
 	// because it had come back with older data.
 	LastVoid func() int64
+	// ReplicaLag is this reader's. It also counts from the last void, which stands for any write that Redis has lost.
+	ReplicaLag time.Duration
 }
 
 // Store reads and writes the entries of one fleet.

@@ -42,7 +42,11 @@ func (c calls) plus(d calls) calls {
 func (c Counters) fetches() int64 { return max(0, c.reads()-c.calls.bookkeeping) }
 
 // fewestReads assumes that each read fetched an entry, its Loader's generation, and that many tags'.
-func (c Counters) fewestReads(tags int64) int64 { return max(c.fetches()/(2+tags), c.calls.mgets) }
+// The end of a load fetches its entry once more.
+func (c Counters) fewestReads(tags int64) int64 {
+	loads := c.calls.writes / 2
+	return max(0, (c.fetches()-loads)/(2+tags), c.calls.mgets-loads)
+}
 
 // mostMisses counts the reads that found no key, or the loads, which also follow from an entry that is not valid.
 func (c Counters) mostMisses() int64 { return max(min(c.Misses, c.fetches()), c.calls.writes/2) }
