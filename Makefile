@@ -4,6 +4,9 @@ MODULES := ./ $(dir $(wildcard */go.mod))
 PUBLISHED := ./ $(dir $(wildcard corral*/go.mod))
 FUZZTIME ?= 5s
 COMPAT_PACKAGES ?= .
+# Most of the time of lint and test goes into compiling the Loader for each value type. These flags halve it.
+OWN := github.com/corral/corral/...
+QUICK_BUILD := GOFLAGS="$$(go env GOFLAGS) '-gcflags=$(OWN)=-l -dwarf=false'"
 # The linter's cache holds absolute paths. Shared with a checkout that has since gone, it reports that one's generated code.
 export GOLANGCI_LINT_CACHE := $(CURDIR)/.tools/lint-cache
 
@@ -12,15 +15,17 @@ export GOLANGCI_LINT_CACHE := $(CURDIR)/.tools/lint-cache
 # Run every module's tests. Missing servers are fetched into .tools, or left out.
 # Most tests wait for a server, so more of them run at once than there are cores.
 # The race detector is for the published modules: it would compile the others' many dependencies again.
+# Their tests count allocations, and so keep inlining.
 test:
-	@.ci/with-servers sh -c '.ci/each-module "$(PUBLISHED)" go test -race -parallel 6 "$$@"; raced=$$?; \
+	@$(QUICK_BUILD) .ci/with-servers sh -c '\
+		.ci/each-module "$(PUBLISHED)" go test -race -gcflags=$(OWN)=-dwarf=false -parallel 6 "$$@"; raced=$$?; \
 		.ci/each-module "$(filter-out $(PUBLISHED),$(MODULES))" go test "$$@" && exit $$raced' - $(ARGS) ./...
 
 lint: $(GOLANGCI)
 	@.ci/each-module "$(MODULES)" go mod tidy -diff
-	@.ci/each-module "$(MODULES)" go build -o /dev/null ./...
-	@.ci/each-module "$(MODULES)" go vet ./...
-	@.ci/each-module "$(MODULES)" "$(CURDIR)/$(GOLANGCI)" run --allow-parallel-runners ./...
+	@$(QUICK_BUILD) .ci/each-module "$(MODULES)" go build -o /dev/null ./...
+	@$(QUICK_BUILD) .ci/each-module "$(MODULES)" go vet ./...
+	@$(QUICK_BUILD) .ci/each-module "$(MODULES)" "$(CURDIR)/$(GOLANGCI)" run --allow-parallel-runners ./...
 
 # Run this after changing a go.mod: the other modules repeat the root's requirements.
 tidy:
