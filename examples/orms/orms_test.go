@@ -3,6 +3,7 @@ package orms
 import (
 	"database/sql"
 	"errors"
+	"os"
 	"testing"
 
 	entsql "entgo.io/ent/dialect/sql"
@@ -40,11 +41,22 @@ func caches[K int | int64 | uint, V any](t *testing.T, loader *corral.Loader[K, 
 }
 
 func TestSQLC(t *testing.T) {
-	want := sqlcdb.Author{ID: 1, Bio: sql.NullString{String: "poet", Valid: true}}
-	authors, err := NewAuthors(corraltest.New(t), &sqlcdb.Queries{Rows: map[int64]sqlcdb.Author{1: want}})
+	t.Parallel()
+	schema, err := os.ReadFile("sqlcdb/schema.sql")
 	must(t, err)
-	if got := caches(t, authors, sql.ErrNoRows); got != want {
+	db := testenv.MySQL(t).DB(t)
+	for _, statement := range []string{string(schema), "INSERT INTO authors VALUES (1, 'poet'), (3, NULL), (4, 'critic')"} {
+		_, err := db.ExecContext(t.Context(), statement)
+		must(t, err)
+	}
+	authors, err := NewAuthors(corraltest.New(t), sqlcdb.New(db))
+	must(t, err)
+	if got := caches(t, authors, sql.ErrNoRows); got != (sqlcdb.Author{ID: 1, Bio: sql.NullString{String: "poet", Valid: true}}) {
 		t.Errorf("got %+v", got)
+	}
+	batch, err := authors.GetMany(t.Context(), []int64{3, 4, 5})
+	if err != nil || len(batch) != 2 || batch[3].Bio.Valid || batch[4].Bio.String != "critic" {
+		t.Errorf("got %+v and %v", batch, err)
 	}
 }
 

@@ -1,0 +1,4 @@
+CREATE TABLE authors (
+  id  BIGINT NOT NULL PRIMARY KEY,
+  bio TEXT
+);
