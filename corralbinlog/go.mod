@@ -7,7 +7,7 @@ require (
 	github.com/go-sql-driver/mysql v1.8.1
 	github.com/klauspost/compress v1.20.3
 	github.com/redis/go-redis/v9 v9.24.1
-	github.com/corral/corral v0.0.0-20270102142926-5fb3f685104e
+	github.com/corral/corral v0.0.0-20270102163228-8e55bd27f18e
 	golang.org/x/sync v0.22.0
 	golang.org/x/text v0.41.0
 )

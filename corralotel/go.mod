@@ -3,7 +3,7 @@ module github.com/corral/corral/corralotel
 go 1.26.0
 
 require (
-	github.com/corral/corral v0.0.0-20270102142926-5fb3f685104e
+	github.com/corral/corral v0.0.0-20270102163228-8e55bd27f18e
 	go.opentelemetry.io/otel v1.20.0
 	go.opentelemetry.io/otel/metric v1.20.0
 	go.opentelemetry.io/otel/sdk v1.20.0

@@ -4,7 +4,7 @@ go 1.26.0
 
 require (
 	github.com/prometheus/client_golang v1.11.1
-	github.com/corral/corral v0.0.0-20270102142926-5fb3f685104e
+	github.com/corral/corral v0.0.0-20270102163228-8e55bd27f18e
 )
 
 require (
