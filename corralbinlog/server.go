@@ -149,7 +149,8 @@ func (c *conn) checkLogging(ctx context.Context) error {
 		return fmt.Errorf("%w: the binlog is off. To mend it: restart the server with --log-bin --binlog-format=ROW", errUnlogged)
 	case isReplica && v["log_slave_updates"] != "ON" && v["log_replica_updates"] != "ON":
 		return fmt.Errorf("%w: the server is read-only or a replica, and does not log what it replicates. "+
-			"To mend it: give the DSN of the primary, or restart the server with --log-slave-updates", errUnlogged)
+			"To mend it: give the DSN of the primary, or restart the server with --log-slave-updates. "+
+			"If it has been promoted: STOP REPLICA; RESET REPLICA ALL; SET GLOBAL read_only = OFF", errUnlogged)
 	}
 	return nil
 }

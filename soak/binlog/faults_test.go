@@ -96,8 +96,10 @@ func (f *fleet) restartDatabase() {
 
 // failOver promotes a replica that lacks the last commits, whose rows are in the cache.
 func (f *fleet) failOver() {
-	_, err := f.replica.DB(f.t).Exec("STOP REPLICA")
-	must(f.t, err)
+	for _, statement := range []string{"STOP REPLICA", "RESET REPLICA ALL"} { // or a restart makes it a replica again
+		_, err := f.replica.DB(f.t).Exec(statement)
+		must(f.t, err)
+	}
 	aWhile()
 	f.primary.Kill()
 	f.primary = f.replica

@@ -207,7 +207,7 @@ func (f *fleet) awaitLeader() (leader int) {
 	f.eventually("a leader", func() error {
 		leader = slices.IndexFunc(f.children, func(c *child) bool { return c.status().Following })
 		if leader < 0 {
-			return errors.New("nobody follows")
+			return fmt.Errorf("nobody follows: %+v", f.children[0].status())
 		}
 		return nil
 	})
