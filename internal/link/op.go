@@ -21,21 +21,21 @@ type Op struct {
 
 	script *Script
 	args   []any
-	once   bool
-	onEach bool // args are the script's keys
-	ttl    bool
+	link   *Link
+	call   *call
+	size   int32  // the bytes that it is expected to move
+	trip   uint32 // the number of the round trip that answered it
+	place  uint16 // of its command in that round trip
 
-	link       *Link
-	call       *call
-	size       int32 // the bytes that it is expected to move
-	batched    bool  // its call has many ops
-	sendSource bool  // Redis did not take the script's digest
-	alone      bool  // Redis refused it in a command of several keys
-	asking     bool  // it follows an ASK redirect
-	attempts   uint8
-	redirects  uint8
-	place      uint16 // of its command in the round trip that answered it
-	trip       uint32 // the number of that round trip
+	attempts, redirects uint8
+
+	once       bool
+	ttl        bool
+	onEach     bool // args are the script's keys
+	batched    bool // its call has many ops
+	sendSource bool // Redis did not take the script's digest
+	alone      bool // Redis refused it in a command of several keys
+	asking     bool // it follows an ASK redirect
 }
 
 // Read returns an op that fetches the string under key. Reads that leave together share one reply.

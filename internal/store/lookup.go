@@ -52,6 +52,13 @@ type View struct {
 	lagAfterVoid int64
 }
 
+// reset keeps only what the caller sets.
+func (v *View) reset() {
+	key, tags, pending, contested := v.Key, v.Tags, v.PendingInvalidation, v.Contested
+	*v = View{} // in place, where a literal with those fields would be built and then copied
+	v.Key, v.Tags, v.PendingInvalidation, v.Contested = key, tags, pending, contested
+}
+
 // Record returns this shape's record, whatever its age, or nil.
 func (v *View) Record() *entry.Record {
 	if v.record == 0 {
@@ -97,8 +104,8 @@ func (s *Store) Lookup(ctx context.Context, views []*View) error {
 	list := newOpList()
 	ops, previous := list.ops, -1
 	for _, v := range views {
-		*v = View{Key: v.Key, Tags: v.Tags, PendingInvalidation: v.PendingInvalidation, Contested: v.Contested, lease: s.Lease.Milliseconds()}
-		v.tagging = taggingOf(v.Tags)
+		v.reset()
+		v.lease, v.tagging = s.Lease.Milliseconds(), taggingOf(v.Tags)
 		v.generations.copy, v.remoteCopy = s.copyFor(ctx, v.Key)
 		if v.PendingInvalidation.Has(v.generations.copy) {
 			v.Err = ErrPendingInvalidation
