@@ -94,6 +94,7 @@ func TestMaxWaitLoadsUncached(t *testing.T) {
 func TestOnlyLeasesWithWaitersPublishTheirEnd(t *testing.T) {
 	w := simpleWorld(t)
 	a, b := w.instance(corral.WithLocal(100)), w.instance(corral.WithLocal(100))
+	w.ok(a.Invalidate(ctx, 1000)) // which teaches Redis the script that looks for waiters
 	listener := w.admin.PSubscribe(ctx, "corral:*:wake", "marker")
 	defer func() { _ = listener.Close() }()
 	for range 2 {
