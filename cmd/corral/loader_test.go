@@ -65,6 +65,14 @@ func (u users) read(from, n int) {
 	}
 }
 
+// fill is read, and returns once Redis has the rows. A Loader without a local tier waits for that in Peek.
+func (u users) fill(from, n int) {
+	u.read(from, n)
+	for _, id := range ids(from, n) {
+		_, _, _ = u.Peek(u.t.Context(), id)
+	}
+}
+
 func tagged(n int) option {
 	return library.WithTags[string](func(int) []string { return []string{"a", "b", "c"}[:n] })
 }
@@ -79,8 +87,8 @@ func TestInspectWhatALoaderWrote(t *testing.T) {
 	// Spans this long print the same however slowly the test runs.
 	const day = 24 * time.Hour
 	u := newUsers(t, addr, queryRow, library.WithTTL(3*day), library.WithNullTTL(2*day), library.WithJitter(0))
-	u.read(42, 1)
-	u.read(rows, 1)
+	u.fill(42, 1)
+	u.fill(rows, 1)
 	explain(42, exitOK, "Kind value", "Logical expiry in 3 d", "(fresh)", "Physical expiry in 3 d", "Mutex free")
 	explain(rows, exitOK, "Kind null", "Logical expiry in 48 h")
 	must(t, u.Invalidate(t.Context(), 42))
@@ -97,7 +105,7 @@ func TestInspectWhatALoaderWrote(t *testing.T) {
 	<-loading
 	explain(1, exitOK, "Kind loading", "Mutex held; the lease ends in")
 
-	newUsers(t, addr, queryRow, library.WithTTL(10*time.Millisecond), library.WithLogicalExpiry(5*day)).read(2, 1)
+	newUsers(t, addr, queryRow, library.WithTTL(10*time.Millisecond), library.WithLogicalExpiry(5*day)).fill(2, 1)
 	time.Sleep(20 * time.Millisecond) // past the TTL
 	explain(2, exitOK, "ago (stale, and served for 5 d", "Physical expiry in 5 d", "Mutex free")
 	slow.read(2, 1)
@@ -165,6 +173,7 @@ func TestWhatRedisCountsForARead(t *testing.T) {
 	perRead := func(u users) (counts [2]int) {
 		must(t, c.rdb.Do(t.Context(), "CONFIG", "RESETSTAT").Err())
 		u.read(0, rows)
+		must(t, u.Warm(t.Context(), library.KeysOf(rows-1))) // which waits for the last fill
 		stats := server.Client(t).InfoMap(t.Context(), "stats").Val()["Stats"]
 		for i, name := range []string{"keyspace_hits", "keyspace_misses"} {
 			count, err := strconv.Atoi(stats[name])

@@ -16,8 +16,7 @@ func TestInspectAfterClearAndTags(t *testing.T) {
 		run := commandOn(t, "inspect", flags...)
 		plain := newVersions[int](t, rdb, "a:plain", library.WithPrefix(prefix))
 		fill := func(v versions[int], from int) { // enough keys to reach every node
-			_, err := v.GetMany(t.Context(), ids(from, 30))
-			must(t, err)
+			must(t, v.Warm(t.Context(), library.KeysOf(ids(from, 30)...)))
 		}
 		fill(plain, 0)
 		for _, key := range []string{"1", "2", "3"} {

@@ -15,8 +15,10 @@ import (
 // mostExpiring writes the policies together, asks Redis for their TTLs, and returns the most that
 // end within one second of each other.
 func (f *fleet) mostExpiring(ctx context.Context) (int, error) {
-	if err := f.preload(ctx); err != nil {
-		return 0, err
+	for range 2 { // a miss returns before its value is in Redis, and the next read waits for it
+		if err := f.preload(ctx); err != nil {
+			return 0, err
+		}
 	}
 	keys, err := f.entries(ctx)
 	if err != nil {
