@@ -278,22 +278,24 @@ func TestSlowUploadIsNotTakenForSilence(t *testing.T) {
 }
 
 func TestOpsThatAreSentAgainAreNotInOrder(t *testing.T) {
-	l, proxy, server := proxied(t, time.Minute)
+	t.Parallel()
+	var lose atomic.Bool
+	l := open(t, connectTo(t, &redis.Options{Addr: testenv.Redis(t).Addr, Dialer: testenv.Tap(func(conn *testenv.TappedConn, p []byte) (int, error) {
+		n, err := conn.Conn.Read(p)
+		if strings.Contains(string(p[:n]), "the last op") && lose.Swap(false) {
+			return 0, io.ErrUnexpectedEOF
+		}
+		return n, err
+	})}), patience)
 	script := NewScript("local function step(key) return 1 end")
-	pair := func() []Op { return []Op{script.On("a"), Command("b", "incr", "b")} }
-	for _, want := range []bool{false, true} { // at first Redis lacks the script
-		ops := pair()
+	inOrder := func() bool {
+		ops := []Op{script.On("first"), Command("", "echo", "the last op")}
 		l.Run(ops)
 		must(t, FirstError(ops))
-		equal(t, "in order", InOrder(ops), want)
+		return InOrder(ops)
 	}
-
-	proxy.DropReplies()
-	ops, admin := pair(), server.Client(t)
-	pending := l.Start(ops)
-	eventually(t, "the first copy", func() bool { return admin.Get(t.Context(), "b").Val() == "3" })
-	proxy.Restore()
-	pending.Wait()
-	must(t, FirstError(ops))
-	equal(t, "in order after a lost reply", InOrder(ops), false)
+	equal(t, "in order while Redis lacks the script", inOrder(), false)
+	equal(t, "in order", inOrder(), true)
+	lose.Store(true)
+	equal(t, "in order after a lost reply", inOrder(), false)
 }
