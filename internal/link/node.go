@@ -53,8 +53,8 @@ func newNode(client *Client, e *endpoint) *Node {
 // Client returns the user's client for this node.
 func (n *Node) Client() *redis.Client { return n.endpoint.user }
 
-// push queues ops, which were routed by key unless that is "". If nothing is ahead of them and the
-// caller may, it makes their round trip.
+// push queues ops, which were routed by key unless that is "". If the caller has the queue to itself
+// and may, it makes their round trip.
 func (n *Node) push(l *Link, ops []Op, key string, caller inline) {
 	size := 0
 	for i := range ops {
@@ -78,13 +78,13 @@ func (n *Node) push(l *Link, ops []Op, key string, caller inline) {
 	}
 	// Giving up costs the connection, so a caller who may do so needs a node that answers well before that is seen.
 	mayInline := caller.allowed && (caller.cancelled == nil || n.lastTook <= inspectInterval/4)
-	first := q.lanes == 0 && len(q.ops) == 0
+	alone := !q.busy() && !q.shared
 	for i := range ops {
 		q.ops = append(q.ops, &ops[i])
 	}
 	q.bytes += size
 	n.startInspecting()
-	if mayInline && first && !q.large {
+	if mayInline && alone && !q.large {
 		n.sendInline(q, caller.cancelled)
 	}
 	n.dispatch()

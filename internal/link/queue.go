@@ -21,9 +21,13 @@ const (
 	overdue = 2 * time.Millisecond
 
 	// A crowd is split over a few round trips, so that Redis works on one while this process works
-	// on another.
-	fullTrip     = 128
+	// on another. The next one leaves when it would carry as much as those under way, within these limits.
+	smallestTrip = 4
+	fullTrip     = 256
 	crowdedLanes = 3
+
+	// gatherTime is how long a round trip may let other goroutines run first, so that their calls join it.
+	gatherTime = 100 * time.Microsecond
 )
 
 // queue holds ops that may share a round trip. A round trip has one timeout, and small calls must not
@@ -35,7 +39,9 @@ type queue struct {
 	ops      []*Op
 	bytes    int  // that they are expected to move
 	lanes    int  // round trips under way, or about to be
+	underWay int  // ops in those round trips
 	waking   bool // a worker is on its way to the queue
+	shared   bool // the last round trip served several calls
 	lastSent time.Duration
 }
 
@@ -71,7 +77,8 @@ func (n *Node) wantsLane(q *queue) bool {
 	case q.lanes == maxSmallLanes:
 		return false
 	}
-	crowded := q.lanes < crowdedLanes && (len(q.ops) >= fullTrip/2 || q.bytes >= tripBytes)
+	enough := min(max(q.underWay, smallestTrip), fullTrip/2)
+	crowded := q.lanes < crowdedLanes && (len(q.ops) >= enough || q.bytes >= tripBytes)
 	return q.lanes == 0 || crowded || n.fastest >= farAway || mono.Now()-q.lastSent >= overdue
 }
 
@@ -151,10 +158,7 @@ func (n *Node) serve(l lane, t *trip) {
 		if len(q.ops) == 0 || !n.usable(l.conn) {
 			return
 		}
-		served := n.sendNext(l, t)
-		if served > 1 && len(q.ops) == 0 {
-			n.yield() // the callers just answered are about to ask again: let them leave together
-		}
+		n.sendNext(l, t)
 		if q.waking || slices.ContainsFunc(n.queues, (*queue).unserved) {
 			return
 		}
@@ -162,34 +166,29 @@ func (n *Node) serve(l lane, t *trip) {
 	}
 }
 
-// gather lets a burst of callers reach the queue of a distant node. Otherwise its first few would take
-// all lanes, and the rest wait a whole round trip. n.mu is held.
+// gather lets the goroutines that are ready run first, for as long as their calls keep coming. A round trip costs
+// as much CPU as dozens of ops, and on a distant node a burst's first few callers would take all lanes. n.mu is held.
 func (n *Node) gather(q *queue) {
-	if n.fastest < farAway {
+	if !q.shared && n.fastest < farAway {
 		return
 	}
-	until := mono.Now() + n.fastest/(2*maxSmallLanes)
-	for queued := 0; len(q.ops) > queued && mono.Now() < until; {
+	until := mono.Now() + gatherTime
+	for queued := -1; len(q.ops) > queued && len(q.ops) < fullTrip && mono.Now() < until; {
 		queued = len(q.ops)
-		n.yield()
+		n.mu.Unlock()
+		runtime.Gosched()
+		n.mu.Lock()
 	}
 }
 
-func (n *Node) yield() {
-	n.mu.Unlock()
-	runtime.Gosched()
-	n.mu.Lock()
-}
-
-// sendNext makes one round trip with the head of the queue, and returns how many calls it served.
-// n.mu is held before and after, but not during.
-func (n *Node) sendNext(l lane, t *trip) (served int) {
+// sendNext makes one round trip with the head of the queue. n.mu is held before and after, but not during.
+func (n *Node) sendNext(l lane, t *trip) {
 	start := mono.Now()
 	n.expireIfPaused(start)
 	if l.conn.expired {
-		return 0
+		return
 	}
-	served = l.queue.moveTo(t)
+	l.queue.moveTo(t)
 	l.queue.lastSent = start
 	t.begin(l, start)
 	n.dispatch()
@@ -198,6 +197,7 @@ func (n *Node) sendNext(l lane, t *trip) (served int) {
 	err := t.exchange(l.conn, start)
 	n.mu.Lock()
 	l.conn.trip = nil
+	l.queue.underWay -= len(t.ops)
 	if err != nil {
 		n.failed(l.conn, t, err)
 	} else {
@@ -207,12 +207,11 @@ func (n *Node) sendNext(l lane, t *trip) (served int) {
 		n.mu.Lock()
 	}
 	t.end()
-	return served
 }
 
-// moveTo gives t as many ops as suit one round trip, and returns how many calls they belong to.
-func (q *queue) moveTo(t *trip) (calls int) {
-	count, bytes, share := 0, 0, max(fullTrip, len(q.ops)/crowdedLanes)
+// moveTo gives t as many ops as suit one round trip.
+func (q *queue) moveTo(t *trip) {
+	count, bytes, calls, share := 0, 0, 0, max(fullTrip, len(q.ops)/crowdedLanes)
 	var previous *call
 	for _, op := range q.ops {
 		full := count >= share || bytes >= tripBytes
@@ -227,7 +226,7 @@ func (q *queue) moveTo(t *trip) (calls int) {
 	}
 	t.ops = append(t.ops[:0], q.ops[:count]...)
 	q.ops, q.bytes = slices.Delete(q.ops, 0, count), q.bytes-bytes
-	return calls
+	q.underWay, q.shared = q.underWay+count, calls > 1
 }
 
 // answered needs n.mu held.
