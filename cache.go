@@ -149,24 +149,40 @@ func (l *Loader[K, V]) read(ctx context.Context, key K, nested bool, a *answer[V
 
 // fetch takes the steps outside this process's memory. It returns an error if the read is cut short.
 func (l *Loader[K, V]) fetch(ctx context.Context, key K, r *flight.Read, a *answer[V]) error {
-	if l.local != nil {
-		if err := l.misses.Follow(ctx, r); err != nil {
+	if l.local != nil && l.misses.MayShare(ctx) {
+		defer l.misses.EndLook(r)
+		answered, err := l.answerFromOthers(ctx, key, r, a)
+		if answered || err != nil {
 			return err
 		}
 	}
-	if r.Result == nil {
-		if err := l.misses.Lookup(ctx, r.Alone(), flight.Get); err != nil {
-			return err
-		}
-		if l.answerFromRedis(ctx, key, r, a) {
-			return nil
-		}
-		if err := l.misses.Fetch(ctx, r.Alone(), &flight.Call{Policy: flight.Get}); err != nil {
-			return err
-		}
+	if err := l.misses.Lookup(ctx, r.Alone(), flight.Get); err != nil {
+		return err
+	}
+	if l.answerFromRedis(ctx, key, r, a) {
+		return nil
+	}
+	if err := l.misses.Fetch(ctx, r.Alone(), &flight.Call{Policy: flight.Get}); err != nil {
+		return err
 	}
 	l.answerFromFlight(r.Result, a)
 	return nil
+}
+
+// answerFromOthers is for a read that has missed the local tier while another read of its key is under way.
+// That one is on a flight, or is looking at Redis and will then fill the tier or start a flight.
+func (l *Loader[K, V]) answerFromOthers(ctx context.Context, key K, r *flight.Read, a *answer[V]) (bool, error) {
+	err := l.misses.Follow(ctx, r)
+	if err == nil && r.Result == nil && l.misses.AwaitLook(ctx, r) {
+		if l.answerFromTier(ctx, key, a) {
+			return true, nil
+		}
+		err = l.misses.Follow(ctx, r)
+	}
+	if r.Result != nil {
+		l.answerFromFlight(r.Result, a)
+	}
+	return r.Result != nil, err
 }
 
 // answerFromMemory tries the key check and the local tier. A read within a load skips the tier, which
@@ -175,9 +191,10 @@ func (l *Loader[K, V]) answerFromMemory(ctx context.Context, key K, skipTier boo
 	if l.keys.check != nil && l.answerFromKeyCheck(key, a) {
 		return true
 	}
-	if l.local == nil || skipTier {
-		return false
-	}
+	return l.local != nil && !skipTier && l.answerFromTier(ctx, key, a)
+}
+
+func (l *Loader[K, V]) answerFromTier(ctx context.Context, key K, a *answer[V]) bool {
 	now := mono.Now()
 	e := l.currentLocal(key, now)
 	if e != nil {

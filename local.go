@@ -3,7 +3,6 @@ package corral
 import (
 	"context"
 	"math"
-	"math/rand/v2"
 	"reflect"
 	"sync/atomic"
 	"time"
@@ -115,7 +114,7 @@ func newBoundedCache[K comparable](entries int, bytes int64, removed func(*local
 
 // get returns key's entry, unless that has ended or is known to have been invalidated.
 func (t *localTier[K]) get(key K, now time.Duration) *localEntry[K] {
-	e := t.find(key)
+	e := t.find(key, now)
 	if e == nil || now >= e.ends || !t.fence.Stands(&e.mark) || e.dependencies != nil && !e.dependencies.Stands() {
 		return nil
 	}
@@ -124,8 +123,9 @@ func (t *localTier[K]) get(key K, now time.Duration) *localEntry[K] {
 
 // find answers most reads of a hot key from the front table. One in 16 goes to the caches all the same,
 // which evict by how often they are asked, and that one brings its entry to the front.
-func (t *localTier[K]) find(key K) *localEntry[K] {
-	sampled := rand.Uint32()%16 == 0
+func (t *localTier[K]) find(key K, now time.Duration) *localEntry[K] {
+	const spread = 0x9e37_79b9_7f4a_7c15
+	sampled := uint64(now)*spread>>60 == 0 // the clock is random enough, and has been read already
 	if e := t.front.get(key); e != nil && !sampled {
 		return e
 	}
@@ -159,8 +159,14 @@ func (t *localTier[K]) put(key K, e *localEntry[K], validity *flight.Validity) b
 		into, other = other, into
 	}
 	e.key = t.cloner.Clone(key)
+	wasHot := t.front.get(key) != nil
 	into.Set(e.key, e)
-	other.Invalidate(key)
+	if _, present := other.GetEntryQuietly(key); present {
+		other.Invalidate(key)
+	}
+	if wasHot {
+		t.front.add(e)
+	}
 	return true
 }
 

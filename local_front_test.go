@@ -7,6 +7,7 @@ import (
 	"github.com/corral/corral/internal/fence"
 	"github.com/corral/corral/internal/flight"
 	"github.com/corral/corral/internal/keytext"
+	"github.com/corral/corral/internal/mono"
 )
 
 func TestFrontTableHoldsOnlyWhatTheCachesDo(t *testing.T) {
@@ -16,7 +17,7 @@ func TestFrontTableHoldsOnlyWhatTheCachesDo(t *testing.T) {
 		e := &localEntry[int]{value: value}
 		tier.put(key, e, &flight.Validity{Mark: invalidations.Mark(uint64(key), nil)})
 		for end := time.Now().Add(15 * time.Second); tier.front.get(key) != e; {
-			if found := tier.find(key); found != e || time.Now().After(end) {
+			if found := tier.find(key, mono.Now()); found != e || time.Now().After(end) {
 				t.Fatalf("key %d: found %v, or it never came to the front", key, found)
 			}
 		}

@@ -1,6 +1,12 @@
 package flight
 
-import "context"
+import (
+	"context"
+	"slices"
+
+	"github.com/corral/corral/internal/store"
+	"github.com/corral/corral/internal/tasks"
+)
 
 const (
 	// Callers wait for a fill of more than largeFill bytes, or behind maxEarly others. That bounds the memory
@@ -20,15 +26,28 @@ func (e *Engine) mayAnswerEarly(flights []*flight) bool {
 	return bytes <= largeFill && e.earlyFills.Load() < maxEarly
 }
 
-// answerEarly wakes the callers, and leaves the flights to a goroutine of their own.
-func (e *Engine) answerEarly(sent fill) {
+// answerEarly wakes the callers, and leaves the flights to end when Redis answers.
+func (e *Engine) answerEarly(flights []*flight, settlement store.Settlement) {
 	e.earlyFills.Add(1)
-	e.flights.answer(sent.flights)
-	e.instance.Tasks.Go(func() {
-		defer e.earlyFills.Add(-1)
-		e.awaitFill(sent)
-		e.run(sent.flights)
+	e.instance.Tasks.Enter()
+	e.flights.answer(flights)
+	settlement.Then(func() {
+		settlement.Wait()
+		if !slices.ContainsFunc(flights, (*flight).fillNeedsMore) {
+			e.finishEarly(flights)
+			return
+		}
+		go func() { // this may block, which the link's goroutine must not
+			e.afterFill(flights)
+			e.finishEarly(flights)
+		}()
 	})
+}
+
+func (e *Engine) finishEarly(flights []*flight) {
+	e.flights.finish(flights)
+	e.earlyFills.Add(-1)
+	e.instance.Tasks.Leave()
 }
 
 // OutwaitFills returns once the early fills of the reads' keys have ended, or with ctx's error.
@@ -38,9 +57,7 @@ func (e *Engine) OutwaitFills(ctx context.Context, reads []*Read) error {
 	}
 	for _, r := range reads {
 		for _, ended := range e.flights.fills(r.Hash) {
-			select {
-			case <-ended:
-			case <-ctx.Done():
+			if landed := tasks.Await(ctx, ended); !landed {
 				return ctx.Err()
 			}
 		}

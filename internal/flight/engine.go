@@ -94,6 +94,7 @@ type Engine struct {
 	guards   *admit.Chain
 
 	flights   table
+	looks     looks
 	merger    merger
 	refreshes refreshQueue
 	failing   failingKeys

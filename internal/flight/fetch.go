@@ -11,6 +11,7 @@ import (
 
 	"github.com/corral/corral/internal/admit"
 	"github.com/corral/corral/internal/meter"
+	"github.com/corral/corral/internal/tasks"
 )
 
 // ParallelChunks is how many parts of one large call go to the database at once.
@@ -130,7 +131,9 @@ func (e *Engine) fetchChunk(ctx context.Context, reads []*Read, call Call) error
 	if err := e.instance.Usable(ctx); err != nil {
 		return err
 	}
-	if started := e.joinOrStart(ctx, reads, call.Policy); started != nil {
+	started := e.joinOrStart(ctx, reads, call.Policy)
+	e.EndLook(reads[0])
+	if started != nil {
 		origin, err := e.newOrigin(ctx, call.Policy)
 		defer origin.callReturns()
 		for _, f := range started {
@@ -195,10 +198,9 @@ func (e *Engine) await(ctx context.Context, reads []*Read, call Call) (err error
 		if r.Result != nil {
 			continue
 		}
-		select {
-		case <-r.flight.answered:
+		if answered := tasks.Await(ctx, r.flight.answered); answered {
 			r.takeResult(call.Policy)
-		case <-ctx.Done():
+		} else {
 			err = ctx.Err()
 			if !call.Background {
 				e.flights.leave(r)

@@ -6,20 +6,13 @@ import (
 	"time"
 
 	"github.com/corral/corral/internal/meter"
-	"github.com/corral/corral/internal/store"
 )
 
 // slowLoad is long enough for other instances to have come to wait.
 const slowLoad = time.Millisecond / 2
 
-// fill is the end of some flights' leases, on its way to Redis.
-type fill struct {
-	flights    []*flight
-	settlement store.Settlement
-}
-
 // fill ends the flights' leases, storing what there is to store. Where it can, it answers the callers without
-// waiting for Redis, and reports that it has left the flights to another goroutine.
+// waiting for Redis, and reports that it has left the flights to end by themselves.
 func (e *Engine) fill(flights []*flight) (early bool) {
 	leases := flights[0].room.leases[:0]
 	for _, f := range flights {
@@ -35,7 +28,7 @@ func (e *Engine) fill(flights []*flight) (early bool) {
 			leases = append(leases, &f.lease)
 		}
 	}
-	sent := fill{flights, e.store.Settle(leases)}
+	settlement := e.store.Settle(leases)
 	for _, f := range flights {
 		// It is the mark, not the lease, that protects a local copy.
 		if f.stores() && f.policy.Local {
@@ -43,10 +36,11 @@ func (e *Engine) fill(flights []*flight) (early bool) {
 		}
 	}
 	if !e.mayAnswerEarly(flights) {
-		e.awaitFill(sent)
+		settlement.Wait()
+		e.afterFill(flights)
 		return false
 	}
-	e.answerEarly(sent)
+	e.answerEarly(flights, settlement)
 	return true
 }
 
@@ -57,11 +51,13 @@ func (f *flight) validity() Validity {
 	return Validity{Deadlines: f.row.Deadlines, Mark: f.seen.Mark, Dependencies: f.result.Built.Set}
 }
 
-// awaitFill acts on Redis's answer to a fill.
-func (e *Engine) awaitFill(sent fill) {
-	sent.settlement.Wait()
+// fillNeedsMore reports whether afterFill has anything to do for f.
+func (f *flight) fillNeedsMore() bool { return !f.lease.Stored || f.lease.Waited || !f.policy.Local }
+
+// afterFill acts on Redis's answer to a fill.
+func (e *Engine) afterFill(flights []*flight) {
 	var waitedFor []uint64
-	for _, f := range sent.flights {
+	for _, f := range flights {
 		if f.lease.Waited {
 			waitedFor = append(waitedFor, f.demand.Hash)
 		}

@@ -9,6 +9,11 @@ import (
 	"github.com/corral/corral/internal/mono"
 )
 
+// MayShare reports whether a read that has missed the local tier may Follow or AwaitLook. One within a load may not.
+func (e *Engine) MayShare(ctx context.Context) bool {
+	return e.instance.Fleet.Trusted(mono.Now()) && admit.ScopeOf(ctx) == nil
+}
+
 // Follow gives r the result of a flight that is under way, if that needs no look at Redis. Otherwise r has
 // no Result, and is ready for Lookup. It is for a read that the local tier could have answered, and rests on the
 // same proof: the instance hears of every write, and has heard of none since the flight last looked.
@@ -19,8 +24,8 @@ func (e *Engine) Follow(ctx context.Context, r *Read) error {
 		return nil
 	}
 	r.deadline = admit.DeadlineOf(ctx)
-	e.flights.follow(r, admit.Caller{Reader: true, Deadline: r.deadline}, e.instance.Fence)
-	if r.follows == nil {
+	joined := e.flights.follow(r, admit.Caller{Reader: true, Deadline: r.deadline}, e.instance.Fence)
+	if !joined {
 		return nil
 	}
 	e.meter.Count(meter.Miss, 1)
@@ -29,18 +34,24 @@ func (e *Engine) Follow(ctx context.Context, r *Read) error {
 }
 
 // follow puts r on a flight whose mark stands, if there is one.
-func (t *table) follow(r *Read, caller admit.Caller, invalidations *fence.Table) {
-	s := t.lock(r.Hash)
-	defer s.Unlock()
-	for f := s.byHash[r.Hash]; f != nil; f = f.listing.next {
-		if !f.listing.open || f.listing.filling || f.demand.Text != r.View.Key || !invalidations.Stands(&f.listing.mark) {
+func (t *table) follow(r *Read, caller admit.Caller, invalidations *fence.Table) (joined bool) {
+	b := t.lock(r.Hash)
+	defer b.Unlock()
+	for f := range b.of(r.Hash) {
+		l := &f.listing
+		current := invalidations.Stands(&l.mark)
+		if !l.open || l.filling || f.demand.Text != r.View.Key || !current && l.token != 0 {
 			continue
 		}
 		if joined := f.demand.Join(caller); joined {
-			r.flight, r.follows = f, f
-			return
+			r.flight = f
+			if current {
+				r.follows = f
+			}
+			return true
 		}
 	}
+	return false
 }
 
 // noteLook keeps what a follower needs of the flight's latest look. If that found a record, a reader must

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/corral/corral/internal/admit"
@@ -25,7 +26,7 @@ type query struct {
 	reads  depend.Collector // the context under the scope
 	cancel context.CancelFunc
 
-	// The rest belongs to the query's goroutine until it closes done. That goroutine does not touch
+	// The rest belongs to the query's goroutine until it sets ended. That goroutine does not touch
 	// the flights, which move on without it after the load timeout.
 	batched bool
 	merged  bool // from several callers
@@ -36,7 +37,7 @@ type query struct {
 	built   depend.Outcome
 	proven  uint64 // the tick
 	err     error
-	done    chan struct{}
+	ended   atomic.Bool
 
 	// room is for a query of one key, and saves allocations.
 	room struct {
@@ -86,11 +87,9 @@ func (e *Engine) admit(flights []*flight) {
 func (e *Engine) load(flights []*flight) {
 	first := flights[0]
 	q, tick := first.query, e.ticks.Add(1)
-	defer q.cancel()
 	q.batched = e.config.BatchSize > 0 && (len(flights) > 1 || first.policy.Batch && !first.batching.singly)
 	q.merged = len(flights) > 1 && first.batching.merged
 	q.rows, q.inputs = slices.Grow(q.room.rows[:0], len(flights)), slices.Grow(q.room.inputs[:0], len(flights))
-	q.done = make(chan struct{})
 	for _, f := range flights {
 		e.flights.update(f, func(l *listing) { l.started = tick })
 		q.rows, q.inputs = append(q.rows, Row{Key: f.key, HoldUntil: f.lease.ReplicaLagUntil()}), append(q.inputs, input{origin: f.origin})
@@ -98,15 +97,16 @@ func (e *Engine) load(flights []*flight) {
 	e.instance.UserCode.Go(func() {
 		tasks.Finally(func() error { return e.execute(q) }, func(err error) {
 			q.err = err
-			close(q.done)
+			q.ended.Store(true)
+			q.cancel()
 		})
 	})
 
+	<-q.pass.Scope.Done()
 	var err error
-	select {
-	case <-q.done:
+	if q.ended.Load() {
 		err = q.err
-	case <-q.pass.Scope.Done():
+	} else {
 		err = fmt.Errorf("it outlasted the load timeout of %v: %w", e.config.LoadTimeout, q.pass.Scope.Err())
 	}
 	if err != nil && e.instance.Closed() {

@@ -61,6 +61,8 @@ type Read struct {
 	origin  *origin // of the read behind a refresh
 	// deadline is when the caller stops waiting for its flight, on the mono clock.
 	deadline time.Duration
+	// leads says that other reads may wait for its look; see AwaitLook.
+	leads bool
 	// wantsOwn asks for a load that is not shared, because its value cannot be copied.
 	wantsOwn bool
 	// known holds the tokens in Redis when a Refresh began: loads too early to count as its own.

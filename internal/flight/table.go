@@ -1,6 +1,7 @@
 package flight
 
 import (
+	"iter"
 	"sync"
 
 	"github.com/corral/corral/internal/admit"
@@ -12,15 +13,16 @@ import (
 // table lists the flights by key. A key has at most three: two whose loads have started, and one that
 // takes all later callers.
 type table struct {
-	shards [64]shard
+	buckets [1024]bucket
 }
 
-type shard struct {
+// bucket holds a list of flights, newest first. It may mix keys.
+type bucket struct {
 	sync.Mutex
-	byHash map[uint64]*flight
+	first *flight
 }
 
-// listing is what others need to know of a flight. Its shard's lock guards it.
+// listing is what others need to know of a flight. Its bucket's lock guards it.
 type listing struct {
 	// private keeps the flight out of the table: it loads for one caller, at once and without a lease.
 	private bool
@@ -40,19 +42,31 @@ type listing struct {
 	filled  chan struct{} // made when somebody waits for that
 }
 
-func (t *table) lock(hash uint64) *shard {
-	s := &t.shards[hash>>58]
-	s.Lock()
-	return s
+func (t *table) lock(hash uint64) *bucket {
+	b := &t.buckets[hash%uint64(len(t.buckets))]
+	b.Lock()
+	return b
+}
+
+// of returns the flights of the keys with this hash.
+func (b *bucket) of(hash uint64) iter.Seq[*flight] {
+	return func(yield func(*flight) bool) {
+		for f := b.first; f != nil; f = f.listing.next {
+			if f.demand.Hash == hash && !yield(f) {
+				return
+			}
+		}
+	}
 }
 
 // joinOrStart puts r on a flight, and reports whether that is a new one, which the caller must run.
 func (t *table) joinOrStart(r *Read, policy Policy, caller admit.Caller, mayWait bool) (isNew bool) {
-	s := t.lock(r.Hash)
-	defer s.Unlock()
-	private := r.wantsOwn || !mayWait && (s.byHash[r.Hash] != nil || r.View.Holder() != 0)
-	for f := s.byHash[r.Hash]; f != nil && !private; f = f.listing.next {
-		if !r.mayJoin(f, policy) {
+	b := t.lock(r.Hash)
+	defer b.Unlock()
+	private := r.wantsOwn || !mayWait && r.View.Holder() != 0
+	for f := range b.of(r.Hash) {
+		private = private || !mayWait
+		if private || !r.mayJoin(f, policy) {
 			continue
 		}
 		if joined := f.demand.Join(caller); joined {
@@ -68,13 +82,9 @@ func (t *table) joinOrStart(r *Read, policy Policy, caller admit.Caller, mayWait
 	f.listing.noteLook(&f.seen)
 	f.demand.Join(caller)
 	r.flight = f
-	if private {
-		return true
+	if !private {
+		f.listing.next, b.first = b.first, f
 	}
-	if s.byHash == nil {
-		s.byHash = map[uint64]*flight{}
-	}
-	f.listing.next, s.byHash[r.Hash] = s.byHash[r.Hash], f
 	return true
 }
 
@@ -95,16 +105,16 @@ func (r *Read) mayJoin(f *flight, policy Policy) bool {
 
 // update changes f's listing.
 func (t *table) update(f *flight, change func(*listing)) {
-	s := t.lock(f.demand.Hash)
-	defer s.Unlock()
+	b := t.lock(f.demand.Hash)
+	defer b.Unlock()
 	change(&f.listing)
 }
 
 // others returns how many more flights f's key has.
 func (t *table) others(f *flight) (count int) {
-	s := t.lock(f.demand.Hash)
-	defer s.Unlock()
-	for other := s.byHash[f.demand.Hash]; other != nil; other = other.listing.next {
+	b := t.lock(f.demand.Hash)
+	defer b.Unlock()
+	for other := range b.of(f.demand.Hash) {
 		if other != f && other.demand.Text == f.demand.Text {
 			count++
 		}
@@ -122,9 +132,9 @@ func (t *table) answer(flights []*flight) {
 
 // fills returns a channel for each of the key's fills that is on its way, which is closed at its end.
 func (t *table) fills(hash uint64) (ends []chan struct{}) {
-	s := t.lock(hash)
-	defer s.Unlock()
-	for f := s.byHash[hash]; f != nil; f = f.listing.next {
+	b := t.lock(hash)
+	defer b.Unlock()
+	for f := range b.of(hash) {
 		if !f.listing.filling {
 			continue
 		}
@@ -153,49 +163,41 @@ func (t *table) finish(flights []*flight) {
 
 func (t *table) remove(f *flight) {
 	hash := f.demand.Hash
-	s := t.lock(hash)
-	defer s.Unlock()
-	first := s.byHash[hash]
-	at := &first
+	b := t.lock(hash)
+	defer b.Unlock()
+	at := &b.first
 	for *at != f {
 		at = &(*at).listing.next
 	}
 	*at = f.listing.next
-	if first == nil {
-		delete(s.byHash, hash)
-		return
-	}
-	s.byHash[hash] = first
-	wakeFrom(first)
+	b.wake(hash)
 }
 
 func (t *table) wake(hashes []uint64) {
 	for _, hash := range hashes {
-		s := t.lock(hash)
-		wakeFrom(s.byHash[hash])
-		s.Unlock()
+		b := t.lock(hash)
+		b.wake(hash)
+		b.Unlock()
 	}
 	if len(hashes) == 0 {
 		t.each(func(l *listing) { tasks.Signal(l.wake) })
 	}
 }
 
-func wakeFrom(first *flight) {
-	for f := first; f != nil; f = f.listing.next {
+func (b *bucket) wake(hash uint64) {
+	for f := range b.of(hash) {
 		tasks.Signal(f.listing.wake)
 	}
 }
 
 // each calls visit for every flight, under its lock.
 func (t *table) each(visit func(*listing)) {
-	for i := range t.shards {
-		s := &t.shards[i]
-		s.Lock()
-		for _, first := range s.byHash {
-			for f := first; f != nil; f = f.listing.next {
-				visit(&f.listing)
-			}
+	for i := range t.buckets {
+		b := &t.buckets[i]
+		b.Lock()
+		for f := b.first; f != nil; f = f.listing.next {
+			visit(&f.listing)
 		}
-		s.Unlock()
+		b.Unlock()
 	}
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/corral/corral/internal/mono"
+	"github.com/corral/corral/internal/tasks"
 )
 
 // ErrClosed is the error of ops that come after Close.
@@ -101,14 +102,8 @@ func (l *Link) RunOn(ctx context.Context, node *Node, ops []Op) error {
 	}
 	c := newCall(ops)
 	l.submit(ctx, node, ops, inlineFor(ctx, ops))
-	if cancelled := ctx.Done(); cancelled == nil {
-		<-c.done
-	} else {
-		select {
-		case <-c.done:
-		case <-cancelled:
-			return ctx.Err()
-		}
+	if done := tasks.Await(ctx, c.done); !done {
+		return ctx.Err()
 	}
 	calls.Put(c)
 	return nil
@@ -123,16 +118,34 @@ func (l *Link) Start(ops []Op) Pending {
 		return Pending{}
 	}
 	c := newCall(ops)
+	c.left.Add(1) // for Then or Wait, whichever comes first
 	l.submit(context.Background(), nil, ops, inline{})
 	return Pending{c}
 }
 
+// Then calls fn once Wait would return at once, which saves a goroutine that waits. fn may run under
+// the link's locks, so it must neither block nor use the link.
+func (p Pending) Then(fn func()) {
+	if p.call == nil {
+		fn()
+		return
+	}
+	p.call.then = fn
+	p.call.countDown()
+}
+
 // Wait returns when each op has a reply or an error. Call it once.
 func (p Pending) Wait() {
-	if p.call != nil {
-		<-p.call.done
-		calls.Put(p.call)
+	c := p.call
+	if c == nil {
+		return
 	}
+	if c.then == nil {
+		c.countDown()
+	}
+	<-c.done
+	c.then = nil
+	calls.Put(c)
 }
 
 // inline says whether a caller may make a round trip itself, which saves two goroutine switches.

@@ -18,6 +18,8 @@ type Op struct {
 	Reply any
 	// Server is the ServerID of the connection on which the reply came.
 	Server string
+	// AnsweredAt is the Unix millisecond at which it came.
+	AnsweredAt int64
 
 	script *Script
 	args   []any
@@ -95,8 +97,8 @@ func (o *Op) payloadSize() (size int) {
 // finish hands o back to its caller, who may reuse it at once.
 func (o *Op) finish(err error) {
 	o.Err = err
-	if c := o.call; c != nil && c.left.Add(-1) == 0 {
-		c.done <- struct{}{}
+	if o.call != nil {
+		o.call.countDown()
 	}
 }
 
@@ -138,6 +140,18 @@ func InOrder(ops []Op) bool {
 type call struct {
 	left atomic.Int32
 	done chan struct{}
+	then func() // see Pending.Then
+}
+
+func (c *call) countDown() {
+	if left := c.left.Add(-1); left > 0 {
+		return
+	}
+	then := c.then // c may be reused as soon as it is done
+	c.done <- struct{}{}
+	if then != nil {
+		then()
+	}
 }
 
 var calls = sync.Pool{New: func() any { return &call{done: make(chan struct{}, 1)} }}

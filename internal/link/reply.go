@@ -64,9 +64,9 @@ func (n *Node) failed(c *Conn, t *trip, cause error) {
 
 // deliver gives each op its reply, or sends it again in a way that Redis may accept.
 func (t *trip) deliver(c *Conn) {
-	number := c.node.client.trips.Add(1)
+	number, now := c.node.client.trips.Add(1), time.Now().UnixMilli()
 	for i, op := range t.ops {
-		op.trip, op.place = number, uint16(t.replies[i].cmd)
+		op.trip, op.place, op.AnsweredAt = number, uint16(t.replies[i].cmd), now
 		op.Err, op.Server = op.take(t.cmds[t.replies[i].cmd], t.replies[i].index), c.serverID
 	}
 	t.learnSizes()

@@ -38,7 +38,7 @@ type Lease struct {
 
 	view   *View
 	header entry.Header
-	owner  []byte
+	claim  any  // the encoded header, boxed once for all commands; nil until it is sent
 	keep   bool // the entry's records are still there, under this lease
 
 	newTags  []newTag
@@ -101,7 +101,7 @@ func (s *Store) Claim(leases []*Lease) {
 	}
 	claims := len(ops)
 	for _, l := range leases {
-		if l.owner != nil {
+		if l.claim != nil {
 			ops = s.appendExtension(ops, l, now, now)
 		}
 	}
@@ -133,13 +133,12 @@ func (s *Store) claimOp(l *Lease, now int64) link.Op {
 	if !v.entry.Leased && v.entry.Until == withdrawnUntil {
 		l.header.Token = l.header.Token&^turnBits | v.entry.Token&turnBits
 	}
-	header := entry.Encode(&l.header)
-	l.owner = header[:entry.OwnerSize]
+	l.claim = entry.Encode(&l.header)
 	if v.text == "" && !v.Contested {
-		return link.Command(v.Key, "set", v.Key, header, "nx", "px", s.leaseMS)
+		return link.Command(v.Key, "set", v.Key, l.claim, "nx", "px", s.leaseMS)
 	}
 	l.keep = v.entry.ReplicaLagUntil > now || len(s.survivors(l, now, true)) > 0
-	return claimScript.On(v.Key, v.text[:min(len(v.text), entry.RevisionSize)], header, s.leaseMS, l.keep)
+	return claimScript.On(v.Key, v.text[:min(len(v.text), entry.RevisionSize)], l.claim, s.leaseMS, l.keep)
 }
 
 // survivors returns the records seen at the claim that are worth keeping. While the lease stands
@@ -157,18 +156,18 @@ func (s *Store) survivors(l *Lease, now int64, own bool) (records []entry.Record
 // Ticket is what renewing a lease takes. Unlike the Lease it may be used from any goroutine.
 type Ticket struct {
 	key   string
-	owner []byte
+	claim any
 }
 
 // Ticket returns the ticket of a lease that was won.
-func (l *Lease) Ticket() Ticket { return Ticket{l.view.Key, l.owner} }
+func (l *Lease) Ticket() Ticket { return Ticket{l.view.Key, l.claim} }
 
 // Renew extends the leases that still stand, without waiting for the answer.
 func (s *Store) Renew(tickets []Ticket) {
 	deadline := entry.AppendTime(nil, time.Now().Add(s.Lease).UnixMilli())
 	ops := make([]link.Op, len(tickets))
 	for i, t := range tickets {
-		ops[i] = renewScript.On(t.key, t.owner, deadline, s.leaseMS)
+		ops[i] = renewScript.On(t.key, t.claim, deadline, s.leaseMS)
 	}
 	s.Link.Send(ops...)
 }

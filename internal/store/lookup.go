@@ -128,16 +128,20 @@ func (s *Store) Lookup(ctx context.Context, views []*View) error {
 		return err
 	}
 
-	now, rest, elsewhere := time.Now().UnixMilli(), ops, false
+	rest, elsewhere := ops, false
 	var current generations
 	previous = -1
 	for _, v := range views {
-		v.Now, v.lagAfterVoid = now, s.lagAfterVoid()
+		v.lagAfterVoid = s.lagAfterVoid()
 		if v.Err != nil {
+			v.Now = time.Now().UnixMilli()
 			continue
 		}
 		read := &rest[0]
-		rest = rest[1:]
+		v.Now, rest = read.AnsweredAt, rest[1:]
+		if read.Err != nil {
+			v.Now = time.Now().UnixMilli()
+		}
 		if s.ReadTTL {
 			if left := rest[0].Int(); left > 0 {
 				v.GoneAt = asked + left

@@ -41,6 +41,9 @@ func (s *Store) Settle(leases []*Lease) Settlement {
 	return Settlement{s, leases, list, s.Link.Start(list.ops)}
 }
 
+// Then calls fn once Wait would return at once; see link.Pending.Then.
+func (t Settlement) Then(fn func()) { t.pending.Then(fn) }
+
 // Wait gives the leases their outcomes. Call it once.
 func (t Settlement) Wait() {
 	t.pending.Wait()
@@ -85,11 +88,11 @@ func settleOp(l *Lease, now int64, records []entry.Record) (_ link.Op, ends int6
 	}
 	switch {
 	case ends >= entry.Forever:
-		return settleScript.On(l.view.Key, l.owner, entry.Encode(&h, records...), 0, l.Wake), ends
+		return settleScript.On(l.view.Key, l.claim, entry.Encode(&h, records...), 0, l.Wake), ends
 	case ends > now || l.record != nil:
-		return settleScript.On(l.view.Key, l.owner, entry.Encode(&h, records...), max(ends-now, 1), l.Wake), ends
+		return settleScript.On(l.view.Key, l.claim, entry.Encode(&h, records...), max(ends-now, 1), l.Wake), ends
 	default:
-		return settleScript.On(l.view.Key, l.owner, "", 0, l.Wake), now
+		return settleScript.On(l.view.Key, l.claim, "", 0, l.Wake), now
 	}
 }
 
@@ -98,7 +101,7 @@ func (s *Store) adoptOrphan(l *Lease) {
 	if link.Refused(l.Err) && !l.Won {
 		return
 	}
-	op, _ := settleOp(&Lease{view: l.view, header: l.header, owner: l.owner}, time.Now().UnixMilli(), nil)
+	op, _ := settleOp(&Lease{view: l.view, header: l.header, claim: l.claim}, time.Now().UnixMilli(), nil)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if len(s.orphans) < maxOrphans {

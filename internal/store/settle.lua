@@ -6,13 +6,15 @@
 -- Every miss comes here, so one MGET serves all keys, where other scripts have a step for each.
 local try, sub, byte = redis.pcall, string.sub, string.byte
 
-local function settle(key, held, owner, value, ms, wake)
-  if not held or sub(held, 1, 12) ~= owner then return 0 end
+local function settle(key, held, claim, value, ms, wake)
   local outcome = 1
-  if byte(held, 19) == 87 then -- 'W'
-    -- Some services refuse PUBLISH in a script.
-    local told = wake ~= '' and try('PUBLISH', sub(wake, 27), sub(wake, 1, 26))
-    if type(told) ~= 'number' then outcome = 3 end
+  if held ~= claim then -- it is renewed, waited for, beside records, or gone
+    if not held or sub(held, 1, 12) ~= sub(claim, 1, 12) then return 0 end
+    if byte(held, 19) == 87 then -- 'W'
+      -- Some services refuse PUBLISH in a script.
+      local told = wake ~= '' and try('PUBLISH', sub(wake, 27), sub(wake, 1, 26))
+      if type(told) ~= 'number' then outcome = 3 end
+    end
   end
   if value == '' then
     redis.call('DEL', key)
@@ -24,7 +26,7 @@ local function settle(key, held, owner, value, ms, wake)
   else
     reply = try('SET', key, value, 'PX', ms)
   end
-  if type(reply) == 'table' and reply.err then
+  if reply and reply.err then
     redis.call('DEL', key)
     return outcome + 4
   end

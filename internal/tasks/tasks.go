@@ -46,6 +46,21 @@ func Sleep(ctx context.Context, d time.Duration, wake <-chan struct{}) bool {
 	return ctx.Err() == nil
 }
 
+// Await waits for ch, and reports false if ctx ends first.
+func Await(ctx context.Context, ch <-chan struct{}) bool {
+	ended := ctx.Done()
+	if ended == nil {
+		<-ch // much cheaper than a select
+		return true
+	}
+	select {
+	case <-ch:
+		return true
+	case <-ended:
+		return false
+	}
+}
+
 // Signal leaves a token in a channel of capacity one, unless one is there already.
 func Signal(ch chan<- struct{}) {
 	select {
