@@ -23,7 +23,7 @@ func barsOf(columns []column, results []result) (bars []bar) {
 	oldRows := slices.IndexFunc(columns, func(c column) bool { return c.title == oldRowsTitle })
 	var peers []bar
 	for _, r := range results {
-		if r.void != nil {
+		if r.void != nil || r.library == libMinimal {
 			continue
 		}
 		b := bar{r.contender, median(r.column(0)), median(r.column(oldRows))}

@@ -27,6 +27,7 @@ const (
 	libBatcher  // only the round trips, to show the floor under a Redis hit
 	libBareMiss // the same for a miss
 	libBareWake // the same for callers that wait for another instance's load
+	libMinimal  // what corral's answers take, with nothing for failures
 	libNone     // answers from a slice, to show what the harness costs
 )
 
@@ -36,7 +37,7 @@ type contender struct {
 	library library
 	local   bool // with its in-process tier
 
-	shared, tags, metrics bool // corral
+	shared, tags, metrics bool // corral; minimal has shared too
 	tracking              bool // rueidisaside: needed wherever callers wait for each other
 	autoPipeline          bool // go-redis/cache and sturdyc
 	getFirst              bool // the same two: try a plain Get before the read-through call
@@ -174,7 +175,7 @@ func (t table[K, V]) open(s site) (*instance, error) {
 	return [...]func(site) (*instance, error){
 		libCorral: t.corral, libRueidis: t.rueidisAside, libGoRedisCache: t.goRedisCache,
 		libGoZero: t.goZero, libSturdyc: t.sturdyc, libGoRedis: t.clientSideCache, libMGET: t.mget,
-		libBatcher: t.bareBatcher, libBareMiss: t.bareMiss, libBareWake: t.bareWake, libNone: t.noCache,
+		libBatcher: t.bareBatcher, libBareMiss: t.bareMiss, libBareWake: t.bareWake, libMinimal: t.minimal, libNone: t.noCache,
 	}[s.library](s)
 }
 

@@ -73,7 +73,7 @@ func withLab(t topology, f func(*lab) error) (err error) {
 	}
 	l.server = testenv.Redis(l)
 	l.addrs, l.nodes = []string{l.server.Addr}, []*redis.Client{l.server.Client(l)}
-	if t == nearLink {
+	if t.delay() > 0 {
 		sharpenTimers(l)
 	}
 	if t.delay() > 0 {

@@ -35,6 +35,7 @@ type workload struct {
 const (
 	joinsReads = "a read may join one that began before a delete"
 	refills    = "a slow load may write an old row back"
+	floor      = "it is a floor, and does not survive a failure"
 	lags       = "its local tier may answer with an old row after a delete"
 )
 
@@ -58,7 +59,10 @@ var (
 	sturdycGet   = contender{name: "sturdyc, Get first", library: libSturdyc, local: true, getFirst: true}
 	goRedisLocal = contender{name: "go-redis client-side cache", library: libGoRedis, local: true}
 
-	bareProtocol = contender{name: "bare protocol", library: libBareMiss, aside: "no cache"}
+	bareProtocol  = contender{name: "bare protocol", library: libBareMiss, aside: "no cache"}
+	minimalPlain  = contender{name: "minimal cache", library: libMinimal, aside: floor}
+	minimalLocal  = contender{name: "minimal cache", library: libMinimal, aside: floor, local: true}
+	minimalShared = contender{name: "minimal cache, shared values", library: libMinimal, aside: floor, local: true, shared: true}
 
 	peersForOne  = []contender{rueidisPlain, cacheGet, goZeroPlain, sturdycPlain}
 	peersForMany = []contender{rueidisPlain, cacheGet, cacheGetPiped, goZeroPlain, sturdycPiped}
@@ -125,20 +129,20 @@ func headline() []workload {
 	return []workload{
 		{name: "service", title: "A service: 4 instances with local tiers, Zipf over 10,000 keys, 1% writes, a 1 ms query", measure: writes,
 			keys: 10_000, callers: 256, zipf: true, turns: 2, mix: mix{instances: 4, writeEvery: 100, queryTime: time.Millisecond},
-			contenders: serviceContenders, rivals: rivals},
+			contenders: append(slices.Clone(serviceContenders), minimalLocal), rivals: rivals},
 		{name: "service-http", title: "The service over HTTP: 64 clients, 2,000 rows in MariaDB, Redis 0.25 ms away", measure: overHTTP,
 			keys: 2000, callers: 64, zipf: true, turns: 2, mix: mix{instances: 4, writeEvery: 100}, topology: nearLink,
 			contenders: serviceContenders, rivals: rivals},
 		{name: "local", title: "Local hits, Zipf over 10,000 keys, all cores", measure: hits, keys: 10_000, zipf: true,
-			contenders: slices.Concat(localTiers, setAside("no cache", contender{name: "harness alone", library: libNone, local: true}))},
+			contenders: slices.Concat(localTiers, []contender{minimalLocal, minimalShared}, setAside("no cache", contender{name: "harness alone", library: libNone, local: true}))},
 		{name: "redis", title: "Redis hits, 256 callers, even over 20,000 keys", measure: hits, keys: 20_000, callers: 256,
-			contenders: slices.Concat(manyCallers, setAside("no cache", contender{name: "bare batching", library: libBatcher}))},
+			contenders: slices.Concat(manyCallers, []contender{minimalPlain}, setAside("no cache", contender{name: "bare batching", library: libBatcher}))},
 		{name: "single", title: "Redis hits, 1 caller, background context", measure: hits, keys: 2000, callers: 1,
-			contenders: oneCaller},
+			contenders: append(slices.Clone(oneCaller), minimalPlain)},
 		{name: "single-deadline", title: "Redis hits, 1 caller, with a deadline", measure: hits, keys: 2000, callers: 1,
-			context: withDeadline, contenders: oneCaller},
+			context: withDeadline, contenders: append(slices.Clone(oneCaller), minimalPlain)},
 		{name: "cold", title: "Cold misses, 256 callers, instant database", measure: misses, keys: 1_000_000, callers: 256,
-			contenders: []contender{corralPlain, rueidisPlain, cachePlain, cachePiped, goZeroPlain, sturdycPiped, bareProtocol}},
+			contenders: []contender{corralPlain, rueidisPlain, cachePlain, cachePiped, goZeroPlain, sturdycPiped, minimalPlain, bareProtocol}},
 		{name: "wake", title: "End of a load to the last of 200 waiters on 8 instances", measure: wake, keys: 10_000, callers: 200,
 			contenders: slices.Concat([]contender{corralPlain, rueidisTracks},
 				setAside("each instance loads for itself", cachePlain, goZeroPlain, sturdycPlain),

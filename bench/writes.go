@@ -51,9 +51,9 @@ const oldRowsTitle = "Old rows"
 
 var mixColumns = []column{{title: "Queries/1,000 calls", format: plain}, {title: oldRowsTitle, format: percent}}
 
-// mixFigures returns the figures for mixColumns. It refuses a turn in which corral gave an old row.
+// mixFigures returns the figures for mixColumns. It refuses a turn in which corral, or its floor, gave an old row.
 func mixFigures(c contender, total caller, queries int64) (sample, error) {
-	if total.old > 0 && c.library == libCorral {
+	if total.old > 0 && (c.library == libCorral || c.library == libMinimal) {
 		return nil, fmt.Errorf("%d reads gave an old row", total.old)
 	}
 	calls := float64(total.calls)
