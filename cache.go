@@ -169,22 +169,6 @@ func (l *Loader[K, V]) fetch(ctx context.Context, key K, r *flight.Read, a *answ
 	return nil
 }
 
-// answerFromOthers is for a read that has missed the local tier while another read of its key is under way.
-// That one is on a flight, or is looking at Redis and will then fill the tier or start a flight.
-func (l *Loader[K, V]) answerFromOthers(ctx context.Context, key K, r *flight.Read, a *answer[V]) (bool, error) {
-	err := l.misses.Follow(ctx, r)
-	if err == nil && r.Result == nil && l.misses.AwaitLook(ctx, r) {
-		if l.answerFromTier(ctx, key, a) {
-			return true, nil
-		}
-		err = l.misses.Follow(ctx, r)
-	}
-	if r.Result != nil {
-		l.answerFromFlight(r.Result, a)
-	}
-	return r.Result != nil, err
-}
-
 // answerFromMemory tries the key check and the local tier. A read within a load skips the tier, which
 // hears of a write only after the load could have taken that write for past.
 func (l *Loader[K, V]) answerFromMemory(ctx context.Context, key K, skipTier bool, a *answer[V]) bool {
@@ -221,8 +205,11 @@ func (l *Loader[K, V]) answerFromRedis(ctx context.Context, key K, r *flight.Rea
 	if record.Null {
 		found = nil
 	}
-	validity := r.Validity(deadlines)
-	kept := l.source.keep(key, found, &validity)
+	kept := false
+	if l.local != nil {
+		validity := r.Validity(deadlines)
+		kept = l.source.keep(key, found, &validity)
+	}
 	a.built = r.Built()
 	a.info = redisInfo(record, deadlines, v.Now)
 	l.source.give(found, kept, a)

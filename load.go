@@ -183,9 +183,6 @@ func (s *source[K, V]) Decode(key any, record *entry.Record, now int64) (any, fl
 // keep puts a value, or nil for a missing row, in the local tier, and reports whether it did. Nobody
 // may change the value afterwards.
 func (s *source[K, V]) keep(key K, found *sharedValue[V], validity *flight.Validity) bool {
-	if s.local == nil {
-		return false
-	}
 	if found == nil {
 		return s.local.put(key, new(localEntry[K]), validity)
 	}
@@ -199,8 +196,10 @@ func (s *source[K, V]) keep(key K, found *sharedValue[V], validity *flight.Valid
 }
 
 func (s *source[K, V]) Keep(key, value any, validity flight.Validity) {
-	found, _ := value.(*sharedValue[V])
-	s.keep(key.(K), found, &validity)
+	if s.local != nil {
+		found, _ := value.(*sharedValue[V])
+		s.keep(key.(K), found, &validity)
+	}
 }
 
 func (s *source[K, V]) Drop(key any) {

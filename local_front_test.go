@@ -24,7 +24,11 @@ func TestFrontTableHoldsOnlyWhatTheCachesDo(t *testing.T) {
 		return e
 	}
 	putHot(1, "row")
-	putHot(1, "newer row")
+	newer := &localEntry[int]{value: "newer row"}
+	tier.put(1, newer, &flight.Validity{Mark: invalidations.Mark(1, nil)})
+	if tier.front.get(1) != newer {
+		t.Error("a hot entry's successor is not in front")
+	}
 	dropped := putHot(1, nil)
 	tier.drop(1)
 	tier.front.add(dropped) // as by a read that found it a moment earlier

@@ -191,25 +191,3 @@ func TestMissIsAnsweredBeforeItsFill(t *testing.T) {
 		equal(w, "source", w.sees(l, 1, 1).Source, corral.FromLoad)
 	})
 }
-
-func TestLocalMissFollowsAFlightUntilAWrite(t *testing.T) {
-	w := simpleWorld(t)
-	l, commands := w.spiedInstance(corral.WithLocal(10), corral.WithMutex(time.Hour))
-	w.settlesOn(corral.FromLocal, l, 2, 1)
-	g := w.db.hold(t, 1)
-	first := start(ctx, l, 1)
-	g.await(t)
-
-	commands.forget()
-	follower := start(ctx, l, 1)
-	w.eventually("the follower", func() bool { return l.Stats().SharedLoads == 1 })
-	equal(w, "commands for the follower", commands.count(w.key(1)), 0)
-
-	w.db.write(1)
-	w.ok(w.instance().Invalidate(ctx, 1))
-	w.gives(start(ctx, l, 1), 2)
-	g.open()
-	w.gives(first, 1)
-	w.gives(follower, 1)
-	w.sees(l, 1, 2)
-}

@@ -169,6 +169,8 @@ func wide() []workload {
 		{name: "callers-8", title: "Redis hits, 8 callers", callers: 8},
 		{name: "callers-4096", title: "Redis hits, 4,096 callers", callers: 4096, keys: 20_000},
 		{name: "cancellable", title: "Redis hits, 256 callers with cancellable contexts", context: cancellable},
+		{name: "cancellable-cold", title: "Cold misses, 256 callers with cancellable contexts", measure: misses, keys: 1_000_000,
+			context: cancellable, contenders: against(setAside(refills, cachePiped, sturdycPiped), corralPlain, rueidisPlain)},
 		{name: "hot-key", title: "One hot key, 256 callers, no local tier", keys: 1,
 			contenders: against(setAside(joinsReads, cachePlain, goZeroPlain, sturdycPlain), corralPlain, rueidisPlain, cacheGetPiped)},
 		{name: "value-20B", title: "Redis hits, values of 20 B", table: table[int64, tiny]{intKeys, tinyRows}},

@@ -34,6 +34,8 @@ type Config struct {
 	ProbeEvery time.Duration
 	// Scan passes the hash of every key in the database to add.
 	Scan func(ctx context.Context, add func(hash uint64)) error
+	// Announce logs a message, and brings it to every instance.
+	Announce func(context.Context, fleet.Message) error
 	// Own is this instance's key spelling and replica lag.
 	Own fleet.Profile
 	// Recovering reports that the log in Redis may lack keys, after a failover.

@@ -49,9 +49,10 @@ func newInstance(t *testing.T, rdb *redis.Client, change ...func(*Config)) *inst
 			}
 			return nil
 		},
-		Built:   func(uint64, time.Duration) { in.scans++ },
-		Opened:  func(error) {},
-		Trouble: func(_ string, cause error) { in.troubles = append(in.troubles, cause) },
+		Built:    func(uint64, time.Duration) { in.scans++ },
+		Announce: func(ctx context.Context, m fleet.Message) error { return record(ctx, in.store, m) },
+		Opened:   func(error) {},
+		Trouble:  func(_ string, cause error) { in.troubles = append(in.troubles, cause) },
 	}
 	for _, f := range change {
 		f(&config)

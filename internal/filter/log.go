@@ -30,17 +30,6 @@ func record(ctx context.Context, s *store.Store, m fleet.Message) error {
 	return ops[0].Err
 }
 
-// Spread adds keys that exist to every instance's filter. kind is Found, Reloaded, or Keys for
-// reloaded keys whose rows have changed.
-func Spread(ctx context.Context, s *store.Store, f *fleet.Fleet, kind fleet.Kind, hashes []uint64) error {
-	m := fleet.Message{Kind: kind, Hashes: hashes}
-	if err := record(ctx, s, m); err != nil {
-		return err
-	}
-	_, err := f.Announce(ctx, m)
-	return err
-}
-
 // readLog returns the piece that starts at from. With create it starts a log if there is none.
 func (s *Shared) readLog(from int64, create bool) (changelog.Piece, error) {
 	return changelog.PieceOf(s.store.Link.One(changelog.ReadOp(s.store.Space, from, 2*s.life(), create)))

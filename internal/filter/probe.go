@@ -42,9 +42,9 @@ func (s *Shared) Exists(hash uint64) {
 		s.unannounced[hash] = now + invalidationGrace
 	}
 	s.mu.Unlock()
-	hashes := []uint64{hash}
-	s.Apply(fleet.Message{Kind: fleet.Found, Hashes: hashes})
-	s.tasks.Go(func() { _ = Spread(s.ctx, s.store, s.fleet, fleet.Found, hashes) }) // or else others probe
+	found := fleet.Message{Kind: fleet.Found, Hashes: []uint64{hash}}
+	s.Apply(found)
+	s.tasks.Go(func() { _ = s.Announce(s.ctx, found) }) // or else others probe
 }
 
 // noteAnnounced takes the invalidation of keys whose rows a probe may have found first.

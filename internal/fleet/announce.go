@@ -75,18 +75,6 @@ func (a *Announcement) End() {
 	}
 }
 
-// Announce is a whole announcement of m.
-func (f *Fleet) Announce(ctx context.Context, m Message) ([]Profile, error) {
-	a := f.NewAnnouncement(m)
-	defer a.End()
-	read, publish := a.Ops()
-	ops := []link.Op{read, publish}
-	if err := f.Link.Do(ctx, ops); err != nil {
-		return nil, err
-	}
-	return a.Await(ctx, &ops[0], &ops[1])
-}
-
 // Await returns nil once every member has applied the message or has stopped trusting its memory. It also
 // returns the profiles of the fleet's readers.
 func (a *Announcement) Await(ctx context.Context, read, published *link.Op) ([]Profile, error) {

@@ -15,14 +15,10 @@ func (e *Engine) MayShare(ctx context.Context) bool {
 }
 
 // Follow gives r the result of a flight that is under way, if that needs no look at Redis. Otherwise r has
-// no Result, and is ready for Lookup. It is for a read that the local tier could have answered, and rests on the
-// same proof: the instance hears of every write, and has heard of none since the flight last looked.
-// So it is not for a read within a load.
+// no Result, and is ready for Lookup. It rests on the same proof as a local hit: the instance hears of every
+// write, and has heard of none since the flight last looked.
 func (e *Engine) Follow(ctx context.Context, r *Read) error {
 	r.began = e.ticks.Load()
-	if !e.instance.Fleet.Trusted(mono.Now()) || admit.ScopeOf(ctx) != nil {
-		return nil
-	}
 	r.deadline = admit.DeadlineOf(ctx)
 	joined := e.flights.follow(r, admit.Caller{Reader: true, Deadline: r.deadline}, e.instance.Fence)
 	if !joined {
@@ -33,7 +29,8 @@ func (e *Engine) Follow(ctx context.Context, r *Read) error {
 	return e.await(ctx, r.Alone(), Call{Policy: Get})
 }
 
-// follow puts r on a flight whose mark stands, if there is one.
+// follow puts r on a flight whose mark stands, if there is one. A flight that has no lease yet will do even after a
+// write, since it has yet to load or to look again, and r then accepts only what that brings.
 func (t *table) follow(r *Read, caller admit.Caller, invalidations *fence.Table) (joined bool) {
 	b := t.lock(r.Hash)
 	defer b.Unlock()

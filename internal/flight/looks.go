@@ -24,10 +24,11 @@ type lookSlot struct {
 }
 
 // AwaitLook waits for another read's look at r's key, if that could put it in the local tier, and reports whether it
-// has waited. If not, other reads may wait for r, until EndLook. It is for the reads that Follow is for.
+// has waited. If not, other reads may wait for r, until EndLook.
 func (e *Engine) AwaitLook(ctx context.Context, r *Read) (waited bool) {
 	ended := e.looks.slot(r).take(r, e.instance.Fence)
-	return ended != nil && tasks.Await(ctx, ended)
+	// The limit is for a look that is held up in the user's codec or observer.
+	return ended != nil && tasks.Sleep(ctx, e.store.Link.Timeout(), ended)
 }
 
 // EndLook lets the reads that wait for r go on. Fetch calls it once r is on a flight.

@@ -56,7 +56,7 @@ type Read struct {
 
 	began  uint64 // the tick
 	flight *flight
-	// follows is a flight that it joined without a look at Redis.
+	// follows is a flight whose mark stood when the read joined it.
 	follows *flight
 	origin  *origin // of the read behind a refresh
 	// deadline is when the caller stops waiting for its flight, on the mono clock.

@@ -33,7 +33,7 @@ type listing struct {
 	ticket       store.Ticket
 	wake         chan struct{}
 
-	// open says that reads may follow it while mark stands; see Follow.
+	// open says that reads may follow it, and mark is from before its last look; see Follow.
 	open bool
 	mark fence.Mark
 

@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/corral/corral/internal/fence"
-	"github.com/corral/corral/internal/filter"
 	"github.com/corral/corral/internal/fleet"
 	"github.com/corral/corral/internal/keyspace"
 	"github.com/corral/corral/internal/meter"
@@ -66,12 +65,13 @@ func (in *Instance) Invalidate(ctx context.Context, kind fleet.Kind, texts []str
 	return in.Meter.Wrap("invalidating", err)
 }
 
-// Announce tells the fleet of keys that a Warm or a Refresh has loaded; see filter.Spread.
+// Announce tells the fleet of keys that a Warm or a Refresh has loaded. kind is Found, Reloaded, or Keys for
+// reloaded keys whose rows have changed.
 func (in *Instance) Announce(kind fleet.Kind, hashes []uint64) error {
 	if len(hashes) == 0 {
 		return nil
 	}
-	if err := filter.Spread(in.Context, in.Store, in.Fleet, kind, hashes); err != nil {
+	if err := in.Purger.Announce(in.Context, fleet.Message{Kind: kind, Hashes: hashes}); err != nil {
 		return in.Meter.Wrap("telling the fleet", err)
 	}
 	return nil

@@ -110,7 +110,7 @@ func New(rdb redis.UniversalClient, c Config) (*Instance, error) {
 	if c.Bloom != nil {
 		bloom := *c.Bloom
 		bloom.Own, bloom.Built, bloom.Opened, bloom.Trouble = own, in.filterBuilt, in.filterOpened, in.filterFailed
-		bloom.Recovering = in.recovery.Recovering
+		bloom.Recovering, bloom.Announce = in.recovery.Recovering, in.Purger.Announce
 		in.Filter = filter.New(in.Context, bloom, in.Store, in.Fleet, &in.UserCode)
 	}
 	return in, nil

@@ -299,3 +299,28 @@ func TestOpsThatAreSentAgainAreNotInOrder(t *testing.T) {
 	lose.Store(true)
 	equal(t, "in order after a lost reply", inOrder(), false)
 }
+
+func TestThenComesOnceTheOpsHaveEnded(t *testing.T) {
+	l, proxy, _ := proxied(t, time.Minute)
+	must(t, l.One(Command("k", "set", "k", "v")).Err)
+	run := func(meanwhile func(ended <-chan Op)) Op {
+		ops, ended := []Op{Read("other"), Read("k")}, make(chan Op, 2)
+		pending := l.Start(ops)
+		pending.Then(func() {
+			pending.Wait()
+			ended <- ops[1]
+		})
+		meanwhile(ended)
+		return receive(t, ended)
+	}
+	proxy.Blackhole()
+	answered := run(func(ended <-chan Op) {
+		equal(t, "calls before the reply", len(ended), 0)
+		proxy.Restore()
+	})
+	equal(t, "the reply", answered.Text, "v")
+
+	l.Close()
+	failed := run(func(ended <-chan Op) { equal(t, "calls for ops that failed at once", len(ended), 1) })
+	equal(t, "the error", failed.Err, ErrClosed)
+}

@@ -22,7 +22,7 @@ const (
 
 	// A crowd is split over a few round trips, so that Redis works on one while this process works
 	// on another. The next one leaves when it would carry as much as those under way, within these limits.
-	smallestTrip = 4
+	smallestTrip = 8
 	fullTrip     = 256
 	crowdedLanes = 3
 

@@ -37,11 +37,7 @@ func (p *Purger) deliver(ctx context.Context, jobs []job, first bool) delivery {
 		lag = max(lag, jobs[i].hold)
 	}
 	w := p.write(ctx, jobs, lag, first)
-	if w.announcement == nil {
-		return delivery{err: w.err}
-	}
-	readers, err := w.announcement.Await(ctx, w.roster, w.published)
-	w.announcement.End()
+	readers, err := w.awaitMembers(ctx)
 	if err != nil {
 		return delivery{err: err}
 	}
@@ -57,6 +53,14 @@ func (p *Purger) deliver(ctx context.Context, jobs []job, first bool) delivery {
 		return p.deliver(ctx, jobs, first)
 	}
 	return delivery{announced: true, readers: readers, err: w.err}
+}
+
+// Announce logs a message that deletes nothing, and returns once every member has applied it.
+func (p *Purger) Announce(ctx context.Context, m fleet.Message) error {
+	var w written
+	p.logAndPublish(ctx, &w, m)
+	_, err := w.awaitMembers(ctx)
+	return err
 }
 
 // message returns the message for jobs, which are of that kind.

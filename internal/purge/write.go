@@ -129,6 +129,15 @@ func (p *Purger) publish(ctx context.Context, w *written, m fleet.Message, befor
 	return ops, p.Store.Link.Do(ctx, ops)
 }
 
+// awaitMembers ends w's announcement, and returns the readers' profiles. If there is none, it returns why.
+func (w *written) awaitMembers(ctx context.Context) ([]fleet.Profile, error) {
+	if w.announcement == nil {
+		return nil, w.err
+	}
+	defer w.announcement.End()
+	return w.announcement.Await(ctx, w.roster, w.published)
+}
+
 // withdraw gives up an announcement that came too early: its acknowledgements do not count.
 func (w *written) withdraw() {
 	w.announcement.End()
