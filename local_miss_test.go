@@ -73,12 +73,43 @@ func TestFollowerOfAWaitingFlightTakesNoEarlierLook(t *testing.T) {
 	w.db.write(1)
 	w.ok(w.instance().Invalidate(ctx, 1))
 	hook.forget()
+	before := l.Stats()
 	follower := start(ctx, l, 1)
 	w.eventually("the follower", func() bool { return l.Stats().SharedLoads == 1 })
 	equal(w, "commands for the follower", hook.count(w.key(1)), 0)
 	endLook()
 	w.gives(waiter, 1)
 	w.gives(follower, 2)
+	after := l.Stats()
+	equal(w, "misses counted for the follower", after.Misses-before.Misses, 1)
+	equal(w, "hits counted for it", after.LocalHits+after.RedisHits-before.LocalHits-before.RedisHits, 0)
+}
+
+func TestEachReadIsCountedOnceUnderWrites(t *testing.T) {
+	const readers, reads = 16, 300
+	w := simpleWorld(t)
+	loaders := []*loader{w.instance(corral.WithLocal(10)), w.instance(corral.WithLocal(10))}
+	var all sync.WaitGroup
+	for reader := range readers {
+		l := loaders[reader%len(loaders)]
+		all.Go(func() {
+			for read := range reads {
+				_, err := l.Get(ctx, 1)
+				if err == nil && read%4 == 0 {
+					w.db.write(1)
+					err = l.Invalidate(ctx, 1)
+				}
+				if err != nil {
+					t.Error(err)
+				}
+			}
+		})
+	}
+	all.Wait()
+	for _, l := range loaders {
+		s := l.Stats()
+		equal(w, "hits and misses", s.LocalHits+s.RedisHits+s.Misses, readers/2*reads)
+	}
 }
 
 func TestLocalMissesShareALook(t *testing.T) {

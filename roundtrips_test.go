@@ -3,6 +3,7 @@ package corral_test
 import (
 	"context"
 	"fmt"
+	"runtime"
 	"slices"
 	"strings"
 	"sync"
@@ -181,6 +182,18 @@ func TestMissIsAnsweredBeforeItsFill(t *testing.T) {
 		fill()
 		w.gives(reply, 2)
 		w.sees(w.instance(), 1, 2)
+	})
+	t.Run("an observer ends its goroutine", func(t *testing.T) {
+		w := simpleWorld(t)
+		l, fill := w.missEarly(corral.WithLocal(10), corral.WithObserver(corral.Observer{Event: func(e corral.Event) {
+			if e.Kind == corral.EventRevokedFill {
+				runtime.Goexit()
+			}
+		}}))
+		w.db.write(1)
+		w.ok(w.instance().Invalidate(ctx, 1))
+		fill()
+		w.gives(start(ctx, l, 1), 2)
 	})
 	t.Run("a local copy goes if it fails", func(t *testing.T) {
 		w := simpleWorld(t)

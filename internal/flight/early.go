@@ -38,8 +38,8 @@ func (e *Engine) answerEarly(flights []*flight, settlement store.Settlement) {
 			return
 		}
 		go func() { // this may block, which the link's goroutine must not
+			defer e.finishEarly(flights) // even if an observer ends the goroutine
 			e.afterFill(flights)
-			e.finishEarly(flights)
 		}()
 	})
 }

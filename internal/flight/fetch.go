@@ -37,21 +37,29 @@ func (e *Engine) Fetch(ctx context.Context, reads []*Read, call *Call) error {
 	if !call.Background && !call.Uncached {
 		e.meter.Count(meter.Miss, len(reads))
 	}
+	return e.fetch(ctx, reads, call)
+}
+
+func (e *Engine) fetch(ctx context.Context, reads []*Read, call *Call) (err error) {
 	if e.config.Patience > 0 && call.patienceEnds.IsZero() {
 		call.patienceEnds = time.Now().Add(e.config.Patience)
 	}
-	for len(reads) > 0 {
+	for len(reads) > 0 && err == nil {
 		if err := e.fetchChunks(ctx, reads, *call); err != nil {
 			return err
 		}
-		// A read whose flight was not new enough for it starts again.
-		reads = slices.DeleteFunc(reads, func(r *Read) bool { return r.Result != nil })
-		if err := e.lookup(ctx, reads, call.Policy); err != nil {
-			return err
-		}
-		reads = e.takeCached(reads, call.Policy)
+		reads, err = e.startAgain(ctx, reads, call.Policy)
 	}
-	return nil
+	return err
+}
+
+// startAgain looks at Redis for the reads whose flights were not new enough, and returns those that need another.
+func (e *Engine) startAgain(ctx context.Context, reads []*Read, policy Policy) (missed []*Read, _ error) {
+	reads = slices.DeleteFunc(reads, func(r *Read) bool { return r.Result != nil })
+	if err := e.lookup(ctx, reads, policy); err != nil {
+		return nil, err
+	}
+	return e.takeCached(reads, policy), nil
 }
 
 // Ensure is Lookup and Fetch for background work.

@@ -14,19 +14,29 @@ func (e *Engine) MayShare(ctx context.Context) bool {
 	return e.instance.Fleet.Trusted(mono.Now()) && admit.ScopeOf(ctx) == nil
 }
 
-// Follow gives r the result of a flight that is under way, if that needs no look at Redis. Otherwise r has
-// no Result, and is ready for Lookup. It rests on the same proof as a local hit: the instance hears of every
-// write, and has heard of none since the flight last looked.
-func (e *Engine) Follow(ctx context.Context, r *Read) error {
+// Follow makes r wait for a flight that is under way, if that needs no look at Redis. It rests on the same proof
+// as a local hit: the instance hears of every write, and has heard of none since the flight last looked.
+//
+// A read that has not joined one is ready for Lookup. One that has, and has no Result, goes on with FetchAgain.
+func (e *Engine) Follow(ctx context.Context, r *Read) (joined bool, _ error) {
 	r.began = e.ticks.Load()
 	r.deadline = admit.DeadlineOf(ctx)
-	joined := e.flights.follow(r, admit.Caller{Reader: true, Deadline: r.deadline}, e.instance.Fence)
+	joined = e.flights.follow(r, admit.Caller{Reader: true, Deadline: r.deadline}, e.instance.Fence)
 	if !joined {
-		return nil
+		return false, nil
 	}
 	e.meter.Count(meter.Miss, 1)
 	e.meter.Count(meter.Shared, 1)
-	return e.await(ctx, r.Alone(), Call{Policy: Get})
+	return true, e.await(ctx, r.Alone(), Call{Policy: Get})
+}
+
+// FetchAgain is Fetch for a read that has followed a flight in vain, and so has been counted as a miss already.
+func (e *Engine) FetchAgain(ctx context.Context, r *Read) error {
+	missed, err := e.startAgain(ctx, r.Alone(), Get)
+	if err != nil {
+		return err
+	}
+	return e.fetch(ctx, missed, &Call{Policy: Get})
 }
 
 // follow puts r on a flight whose mark stands, if there is one. A flight that has no lease yet will do even after a
