@@ -4,7 +4,7 @@ import "context"
 
 // bareBatcher is what is left of a Redis hit with no cache around it: each caller hands its key to a
 // goroutine that sends one MGET for all who wait, and gets bytes back. It decodes nothing, and has no
-// generation, time limit, cancellation or counter.
+// generation, time limit, cancellation or counter. A lone caller sends its own GET.
 func (t table[K, V]) bareBatcher(s site) (*instance, error) {
 	ctx, client, keys := context.Background(), s.goRedis(0), t.texts(s)
 	values, sizes, fill := make([]V, len(keys)), make([]int, len(keys)), client.Pipeline()
@@ -36,9 +36,12 @@ func (t table[K, V]) bareBatcher(s site) (*instance, error) {
 			reply(n, text)
 		}
 	})
-	in := t.reading("callers' keys gathered into MGETs; the bytes are not decoded", func(_ context.Context, i int) (V, error) {
-		text := b.ask(i)
-		if len(text) != sizes[i] {
+	ask, setup := b.ask, "callers' keys gathered into MGETs"
+	if s.callers == 1 {
+		ask, setup = func(i int) string { return client.Get(ctx, keys[i]).Val() }, "one GET"
+	}
+	in := t.reading(setup+"; the bytes are not decoded", func(_ context.Context, i int) (V, error) {
+		if len(ask(i)) != sizes[i] {
 			return values[i], wrongAnswer(i)
 		}
 		return values[i], nil

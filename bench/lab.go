@@ -75,8 +75,6 @@ func withLab(t topology, f func(*lab) error) (err error) {
 	l.addrs, l.nodes = []string{l.server.Addr}, []*redis.Client{l.server.Client(l)}
 	if t.delay() > 0 {
 		sharpenTimers(l)
-	}
-	if t.delay() > 0 {
 		proxy := testenv.Proxy(l, l.server.Addr)
 		proxy.Delay(t.delay())
 		l.addrs = []string{proxy.Addr}

@@ -98,13 +98,7 @@ func (r *minimalRedis) err() error {
 }
 
 // ask returns the value under a key, or for another command whether it succeeded: "" if not.
-func (r *minimalRedis) ask(c command) (text string) {
-	if r.callers > 1 {
-		return r.commands.ask(c)
-	}
-	r.send([]command{c}, func(_ int, reply string) { text = reply })
-	return text
-}
+func (r *minimalRedis) ask(c command) string { return r.commands.ask(c) }
 
 func (r *minimalRedis) fill(row int, token, data []byte) {
 	r.unfilled.Add(1)

@@ -60,6 +60,7 @@ var (
 	goRedisLocal = contender{name: "go-redis client-side cache", library: libGoRedis, local: true}
 
 	bareProtocol  = contender{name: "bare protocol", library: libBareMiss, aside: "no cache"}
+	bareGet       = contender{name: "bare GET", library: libBatcher, aside: "no cache"}
 	minimalPlain  = contender{name: "minimal cache", library: libMinimal, aside: floor}
 	minimalLocal  = contender{name: "minimal cache", library: libMinimal, aside: floor, local: true}
 	minimalShared = contender{name: "minimal cache, shared values", library: libMinimal, aside: floor, local: true, shared: true}
@@ -138,9 +139,9 @@ func headline() []workload {
 		{name: "redis", title: "Redis hits, 256 callers, even over 20,000 keys", measure: hits, keys: 20_000, callers: 256,
 			contenders: slices.Concat(manyCallers, []contender{minimalPlain}, setAside("no cache", contender{name: "bare batching", library: libBatcher}))},
 		{name: "single", title: "Redis hits, 1 caller, background context", measure: hits, keys: 2000, callers: 1,
-			contenders: append(slices.Clone(oneCaller), minimalPlain)},
+			contenders: append(slices.Clone(oneCaller), bareGet)},
 		{name: "single-deadline", title: "Redis hits, 1 caller, with a deadline", measure: hits, keys: 2000, callers: 1,
-			context: withDeadline, contenders: append(slices.Clone(oneCaller), minimalPlain)},
+			context: withDeadline, contenders: append(slices.Clone(oneCaller), bareGet)},
 		{name: "cold", title: "Cold misses, 256 callers, instant database", measure: misses, keys: 1_000_000, callers: 256,
 			contenders: []contender{corralPlain, rueidisPlain, cachePlain, cachePiped, goZeroPlain, sturdycPiped, minimalPlain, bareProtocol}},
 		{name: "wake", title: "End of a load to the last of 200 waiters on 8 instances", measure: wake, keys: 10_000, callers: 200,
