@@ -27,6 +27,7 @@ import (
 func TestApplicationThatHoldsItsWholePoolIsNoOutage(t *testing.T) {
 	w, server := realWorld(t)
 	rdb := dial(t, &redis.Options{Addr: server.Addr, PoolSize: 1, MaxActiveConns: 1, PipelinePoolSize: -1})
+	w.ok(rdb.Ping(ctx).Err()) // in go-redis, a first login on a Conn races with any other use of its client
 	l := w.instanceOn(rdb)
 	w.settlesOn(corral.FromRedis, l, 1, 1)
 	held := rdb.Conn()

@@ -324,3 +324,21 @@ func TestThenComesOnceTheOpsHaveEnded(t *testing.T) {
 	failed := run(func(ended <-chan Op) { equal(t, "calls for ops that failed at once", len(ended), 1) })
 	equal(t, "the error", failed.Err, ErrClosed)
 }
+
+// This is for the race detector. The first login on a Conn changes its client's options.
+func TestHooksAreReadWhileTheClientIsInUse(t *testing.T) {
+	server := testenv.Redis(t)
+	rdb := redis.NewClient(&redis.Options{Addr: server.Addr})
+	defer rdb.Close()
+	conn := rdb.Conn()
+	defer conn.Close()
+	var used sync.WaitGroup
+	used.Go(func() {
+		equal(t, "the error of a PING", conn.Ping(t.Context()).Err(), nil)
+		rdb.AddHook(noHook{})
+	})
+	for len(hooksOf(rdb)) == 0 {
+		time.Sleep(time.Millisecond)
+	}
+	used.Wait()
+}

@@ -12,9 +12,14 @@ import (
 
 // hooksOf returns the hooks of client, outermost first.
 func hooksOf(client *redis.Client) []redis.Hook {
-	// A clone has the same hooks, and nobody can add one to it meanwhile.
-	holder := fieldOf(reflect.ValueOf(client.WithTimeout(0)), "state")
-	return valueAs[[]redis.Hook](fieldOf(atomicTarget(holder), "slice"))
+	self := reflect.ValueOf(client)
+	writers := valueAs[*sync.Mutex](fieldOf(self, "hooksMu"))
+	if writers == nil {
+		return nil
+	}
+	writers.Lock()
+	defer writers.Unlock()
+	return valueAs[[]redis.Hook](fieldOf(atomicTarget(fieldOf(self, "state")), "slice"))
 }
 
 // hooksReadable reports whether hooksOf works on the go-redis that this program was built with.
