@@ -40,17 +40,21 @@ func (e *Engine) Fetch(ctx context.Context, reads []*Read, call *Call) error {
 	return e.fetch(ctx, reads, call)
 }
 
-func (e *Engine) fetch(ctx context.Context, reads []*Read, call *Call) (err error) {
+func (e *Engine) fetch(ctx context.Context, reads []*Read, call *Call) error {
 	if e.config.Patience > 0 && call.patienceEnds.IsZero() {
 		call.patienceEnds = time.Now().Add(e.config.Patience)
 	}
-	for len(reads) > 0 && err == nil {
+	for len(reads) > 0 {
 		if err := e.fetchChunks(ctx, reads, *call); err != nil {
 			return err
 		}
-		reads, err = e.startAgain(ctx, reads, call.Policy)
+		missed, err := e.startAgain(ctx, reads, call.Policy)
+		if err != nil {
+			return err
+		}
+		reads = missed
 	}
-	return err
+	return nil
 }
 
 // startAgain looks at Redis for the reads whose flights were not new enough, and returns those that need another.

@@ -337,8 +337,6 @@ func TestHooksAreReadWhileTheClientIsInUse(t *testing.T) {
 		equal(t, "the error of a PING", conn.Ping(t.Context()).Err(), nil)
 		rdb.AddHook(noHook{})
 	})
-	for len(hooksOf(rdb)) == 0 {
-		time.Sleep(time.Millisecond)
-	}
+	eventually(t, "the hook", func() bool { return len(hooksOf(rdb)) == 1 })
 	used.Wait()
 }
